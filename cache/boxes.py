@@ -1,0 +1,41 @@
+"""The box convention: float32 x1, y1, x2, y2 in the photo's own pixels. Only users' files hold x, y, w, h."""
+
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Boxes = TypeVar("Boxes", np.ndarray, "Tensor")
+STEPS_PER_PIXEL = 8
+
+
+def xywh_to_xyxy(boxes_xywh: np.ndarray) -> np.ndarray:
+    return np.concatenate([boxes_xywh[..., :2], boxes_xywh[..., :2] + boxes_xywh[..., 2:]], -1).astype(np.float32)
+
+
+def xyxy_to_xywh(boxes_xyxy: np.ndarray) -> np.ndarray:
+    return np.concatenate([boxes_xyxy[..., :2], boxes_xyxy[..., 2:] - boxes_xyxy[..., :2]], -1)
+
+
+def fit_into_photo(boxes_xyxy: np.ndarray, photo_size: tuple[int, int]) -> np.ndarray:
+    """Boxes inside a photo of this width and height, each at least a pixel across.
+
+    Corners snap to eighths of a pixel. Those are exact in binary and short in decimal, so a box that is written out
+    as x, y, w, h is the very box that was scored.
+    """
+    size = np.array(photo_size)
+    snapped = np.round(boxes_xyxy * STEPS_PER_PIXEL) / STEPS_PER_PIXEL
+    top_left = snapped[..., :2].clip(0, size - 1)
+    return np.concatenate([top_left, snapped[..., 2:].clip(top_left + 1, size)], -1).astype(np.float32)
+
+
+def iou(first_xyxy: Boxes, second_xyxy: Boxes) -> Boxes:
+    """Intersection over union of [..., 4] boxes, broadcast. Written so that NumPy and torch both run it."""
+    top_left = first_xyxy[..., :2].clip(min=second_xyxy[..., :2])
+    bottom_right = first_xyxy[..., 2:].clip(max=second_xyxy[..., 2:])
+    overlap = (bottom_right - top_left).clip(min=0).prod(-1)
+    first_area = (first_xyxy[..., 2:] - first_xyxy[..., :2]).prod(-1)
+    second_area = (second_xyxy[..., 2:] - second_xyxy[..., :2]).prod(-1)
+    return overlap / (first_area + second_area - overlap)

@@ -1,0 +1,33 @@
+"""The one error that users are meant to see, and helpers to word it."""
+
+from collections.abc import Iterable, Sequence
+from difflib import get_close_matches
+
+from pydantic import ValidationError
+
+SHOWN = 20
+
+
+class ArcaError(Exception):
+    """A problem that the user can fix. The message names the cause and the remedy."""
+
+
+def listing(items: Sequence[object]) -> str:
+    """The first few items as indented lines, to end a message with."""
+    lines = [*items[:SHOWN], f"and {len(items) - SHOWN:,} more"] if len(items) > SHOWN else items
+    return "".join(f"\n  {line}" for line in lines)
+
+
+def unknown(kind: str, name: str, known: Iterable[str]) -> ArcaError:
+    choices = list(known)
+    guess = "".join(f" Did you mean '{match}'?" for match in get_close_matches(name, choices, n=1))
+    return ArcaError(f"There is no {kind} '{name}'.{guess} Choose from: {', '.join(choices) or 'none'}.")
+
+
+def explain(error: ValidationError) -> str:
+    """Pydantic's findings on one line, each behind the key that it concerns."""
+    findings = []
+    for finding in error.errors():
+        key, message = ".".join(map(str, finding["loc"])), finding["msg"].removeprefix("Value error, ")
+        findings.append(f"{key}: {message}" if key else message)
+    return "; ".join(findings)

@@ -1,0 +1,69 @@
+"""Arrays to files and back, in HDF5 and in Zarr.
+
+Both work in memory, so that writing, checksums and reading are the same code for both. It also keeps h5py away from
+the disk, where a failed write would crash the process.
+"""
+
+from collections.abc import Callable
+from importlib.util import find_spec
+from io import BytesIO
+from typing import Any, NamedTuple
+
+import h5py
+import numpy as np
+
+from arca.cache.errors import ArcaError, unknown
+
+Arrays = dict[str, np.ndarray]
+Files = dict[str, bytes]  # by path within the shard
+SINGLE_FILE = "."
+
+
+class Format(NamedTuple):
+    suffix: str
+    encode: Callable[[Arrays], Files]
+    decode: Callable[[Files], Arrays]
+
+
+def _to_hdf5(arrays: Arrays) -> Files:
+    content = BytesIO()
+    with h5py.File(content, "w") as file:
+        for name, array in arrays.items():
+            file.create_dataset(name, data=array, track_times=False)
+    return {SINGLE_FILE: content.getvalue()}
+
+
+def _from_hdf5(files: Files) -> Arrays:
+    with h5py.File(BytesIO(files[SINGLE_FILE])) as file:
+        return {name: (data.astype("T") if data.dtype == object else data)[:] for name, data in file.items()}
+
+
+def _to_zarr(arrays: Arrays) -> Files:
+    import zarr
+
+    buffers: dict[str, Any] = {}
+    group = zarr.create_group(zarr.storage.MemoryStore(buffers))
+    for name, array in arrays.items():
+        # One chunk per array, as shards are read whole. Features hardly compress.
+        compressors: Any = None if array.dtype == np.float16 else "auto"
+        group.create_array(name, data=array, chunks=array.shape, compressors=compressors)
+    return {path: buffer.to_bytes() for path, buffer in buffers.items()}
+
+
+def _from_zarr(files: Files) -> Arrays:
+    import zarr
+    from zarr.buffer.cpu import Buffer
+
+    store = zarr.storage.MemoryStore({path: Buffer.from_bytes(content) for path, content in files.items()})
+    return {name: np.asarray(array[:]) for name, array in zarr.open_group(store, mode="r").arrays()}
+
+
+FORMATS = {"hdf5": Format(".h5", _to_hdf5, _from_hdf5), "zarr": Format(".zarr", _to_zarr, _from_zarr)}
+
+
+def shard_format(store: str) -> Format:
+    if store not in FORMATS:
+        raise unknown("store", store, FORMATS)
+    if store == "zarr" and not find_spec("zarr"):
+        raise ArcaError("A Zarr cache needs the zarr package: pip install 'zarr>=3.1'")
+    return FORMATS[store]

@@ -1,0 +1,31 @@
+"""The manifest: the only file of a cache that ever changes. A shard exists once it is listed here."""
+
+from pydantic import Field
+
+from arca.cache.records import FolderRecord, Record
+from arca.cache.settings import FeatureSettings
+from arca.cache.shards import Shard
+
+
+class Contents(Record):
+    """What the last finished extraction was asked for. All of its photos have all of their features."""
+
+    expressions: Shard
+    photos: Shard
+    words: Shard
+    has_phrases: bool
+
+
+class Manifest(FolderRecord):
+    FILE = "manifest.json"
+    KIND = "a cache"
+
+    format_version: int = 1
+    store: str
+    settings: FeatureSettings
+    contents: Contents | None = None
+    features: dict[str, tuple[Shard, ...]] = Field(default_factory=dict)  # under `ANCHORS`, or an expert's key
+
+    def shards(self) -> list[Shard]:
+        tables = [self.contents.expressions, self.contents.photos, self.contents.words] if self.contents else []
+        return tables + [shard for shards in self.features.values() for shard in shards]

@@ -1,0 +1,90 @@
+"""Reading a cache. It needs no photo, no model and no network."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+
+from arca.cache.errors import ArcaError, unknown
+from arca.cache.files import PathLike
+from arca.cache.manifest import Manifest
+from arca.cache.settings import ANCHORS, ExpertSettings
+from arca.cache.shards import ShardFolder
+from arca.cache.tables import AnchorFeatures, Anchors, Expressions, Photos, Words, distinct
+
+F = TypeVar("F", bound=AnchorFeatures)
+
+
+class Cache:
+    """The expressions, photos and words are read at once; features when they are asked for."""
+
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        self.manifest = Manifest.read(self.path)
+        self.settings = self.manifest.settings
+        self.shards = ShardFolder(self.path, self.manifest.store)
+        contents = self.manifest.contents
+        if contents is None:
+            raise _unfinished(self.path)
+        self.expressions = self.shards.read(contents.expressions, Expressions)
+        self.photos = self.shards.read(contents.photos, Photos)
+        self.words = self.shards.read(contents.words, Words)
+
+    @property
+    def splits(self) -> list[str]:
+        return list(dict.fromkeys(self.expressions.splits.tolist()))
+
+    def select(self, splits: Iterable[str] = (), datasets: Iterable[str] = ()) -> Expressions:
+        """The rows of these splits and data sets, in their order. Naming none means all."""
+        rows = self.expressions
+        return rows.take(self._among(rows.splits, splits, "split") & self._among(rows.datasets, datasets, "data set"))
+
+    def photos_of(self, rows: Expressions) -> tuple[Photos, np.ndarray]:
+        """The rows' distinct photos in order of appearance, and each row's number among them."""
+        first_rows, numbers = distinct(self.photos.ids[rows.photos])
+        return self.photos.take(rows.photos[first_rows]), numbers
+
+    def anchors(self, photo_ids: np.ndarray) -> Anchors:
+        return self._features(ANCHORS, Anchors, photo_ids)
+
+    def expert_features(self, expert: ExpertSettings, photo_ids: np.ndarray) -> np.ndarray:
+        """[P, K, C], in the order of the same photos' anchors."""
+        return self._features(expert.key, AnchorFeatures, photo_ids).features
+
+    def _features(self, key: str, table: type[F], photo_ids: np.ndarray) -> F:
+        tables = (self.shards.read(shard, table) for shard in self.manifest.features.get(key, ()))
+        found = gather(tables, photo_ids)
+        if found is None:
+            raise _unfinished(self.path)
+        return found
+
+    def _among(self, column: np.ndarray, names: Iterable[str], kind: str) -> np.ndarray:
+        known = {name.casefold(): name for name in dict.fromkeys(column.tolist())}
+        matches = []
+        for name in [names] if isinstance(names, str) else names:
+            if name.casefold() not in known:
+                raise ArcaError(f"{self.path}: {unknown(kind, name, known.values())}")
+            matches.append(column == known[name.casefold()])
+        return np.any(matches, axis=0) if matches else np.ones(len(column), bool)
+
+
+def gather(tables: Iterable[F], photo_ids: np.ndarray) -> F | None:
+    """The rows of these photos, in this order, holding one table at a time. None if any photo is missing."""
+    first, numbers = distinct(photo_ids)
+    places = dict(zip(photo_ids[first].tolist(), first.tolist(), strict=True))
+    columns: dict[str, np.ndarray] = {}
+    for table in tables:
+        targets = np.array([places.pop(photo_id, -1) for photo_id in table.photo_ids.tolist()])
+        for name, column in vars(table).items():
+            if name not in columns:
+                columns[name] = np.empty((len(photo_ids), *column.shape[1:]), column.dtype)
+            columns[name][targets[targets >= 0]] = column[targets >= 0]
+        if not places:
+            found = type(table)(**columns)
+            return found if len(first) == len(photo_ids) else found.take(first[numbers])
+    return None
+
+
+def _unfinished(path: Path) -> ArcaError:
+    return ArcaError(f"The extraction into {path} did not finish. Run the same extract-features command again.")

@@ -1,0 +1,58 @@
+"""Typed, frozen JSON records that reject unknown keys."""
+
+import json
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from arca.cache.errors import ArcaError, explain
+from arca.cache.files import publish
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+
+class FolderRecord(Record):
+    """The file that makes a folder a cache or a run."""
+
+    FILE: ClassVar[str]
+    KIND: ClassVar[str]
+
+    format_version: int
+
+    @classmethod
+    def is_in(cls, folder: Path) -> bool:
+        return (folder / cls.FILE).is_file()
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        path = folder / cls.FILE
+        if not cls.is_in(folder):
+            cause = f"it has no {cls.FILE}" if folder.exists() else "it does not exist"
+            raise ArcaError(f"{folder} is not {cls.KIND}: {cause}.")
+        try:
+            fields = json.loads(path.read_bytes())
+            version, newest = fields["format_version"], cls.model_fields["format_version"].default
+            if version > newest:
+                raise ArcaError(f"{path} has format_version {version}, and this arca reads {newest}. Upgrade arca.")
+            return cls.model_validate(fields)
+        except (ValueError, KeyError, TypeError) as error:
+            cause = explain(error) if isinstance(error, ValidationError) else repr(error)
+            raise ArcaError(f"{path} is damaged, or does not belong to {cls.KIND}: {cause}") from error
+
+    def write(self, folder: Path) -> None:
+        publish(folder / self.FILE, self.model_dump_json(indent=1) + "\n")
+
+
+def differences(found: dict[str, Any], wanted: dict[str, Any], prefix: str = "") -> list[str]:
+    """One line for each field, at any depth, in which two dumped records differ."""
+    lines = []
+    for key in found | wanted:
+        ours, theirs = found.get(key), wanted.get(key)
+        if isinstance(ours, dict) and isinstance(theirs, dict):
+            lines += differences(ours, theirs, f"{prefix}{key}.")
+        elif ours != theirs:
+            lines.append(f"{prefix}{key} is {json.dumps(ours)}, not {json.dumps(theirs)}")
+    return lines

@@ -1,0 +1,73 @@
+"""What made a cache's features. Two caches with equal settings are interchangeable."""
+
+import json
+from collections.abc import Iterable
+from typing import Any, Literal, Self
+
+from arca.cache.errors import unknown
+from arca.cache.files import digest
+from arca.cache.records import Record, differences
+
+ANCHORS = "anchors"
+SpanMethod = Literal["rules", "whole"]
+
+
+class ModelSettings(Record):
+    name: str
+    source: str  # a hub id or a path
+    family: str  # selects the code that runs it
+    weights_sha256: str
+
+    def identity(self) -> dict[str, Any]:
+        """The fields that decide the features' values. What a model is called and where it lies do not."""
+        return self.model_dump(exclude={"name", "source", "classes"})
+
+
+class DetectorSettings(ModelSettings):
+    size: int
+    top_k: int
+    nms_iou: float
+    classes: tuple[str, ...]
+
+
+class ExpertSettings(ModelSettings):
+    size: int
+
+    @property
+    def key(self) -> str:
+        """The name under which this expert's shards are filed."""
+        return f"expert-{digest([json.dumps(self.identity(), sort_keys=True)])[:8]}"
+
+
+class TextSettings(ModelSettings):
+    max_tokens: int
+    spans: SpanMethod
+
+
+class FeatureSettings(Record):
+    detector: DetectorSettings
+    experts: tuple[ExpertSettings, ...]
+    text: TextSettings
+
+    def conflicts(self, wanted: Self) -> list[str]:
+        """Where `wanted` contradicts these settings. An expert that only one side has contradicts nothing."""
+        lines = differences(self.detector.identity(), wanted.detector.identity(), "detector.")
+        lines += differences(self.text.identity(), wanted.text.identity(), "text.")
+        namesakes = {expert.name: expert for expert in self.experts}
+        for expert in self.lacks(wanted):
+            if expert.name in namesakes:
+                lines += differences(namesakes[expert.name].identity(), expert.identity(), f"experts.{expert.name}.")
+        return lines
+
+    def lacks(self, wanted: Self) -> list[ExpertSettings]:
+        keys = {expert.key for expert in self.experts}
+        return [expert for expert in wanted.experts if expert.key not in keys]
+
+    def with_experts(self, experts: Iterable[ExpertSettings]) -> Self:
+        return self.model_copy(update={"experts": tuple(experts)})
+
+    def expert(self, name: str) -> ExpertSettings:
+        by_name = {expert.name: expert for expert in self.experts}
+        if name not in by_name:
+            raise unknown("cached expert", name, by_name)
+        return by_name[name]

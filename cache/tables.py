@@ -1,0 +1,97 @@
+"""The cache's schema: tables of equally long arrays, each stored under its field's name.
+
+Dimensions, here and throughout the package:
+    B  phrases (expressions)     P  photos                K  anchors per photo
+    L  tokens per phrase         V  words                 C  channels of a frozen model
+    D  width of the head         N  attribute prototypes  M  experts
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+TRAIN = "train"
+PADDING = 0
+
+
+def strings(values: Iterable[str]) -> np.ndarray:
+    return np.array(list(values), dtype=np.dtypes.StringDType())
+
+
+def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Where each distinct value first stands, in order of appearance, and each value's number among those."""
+    numbers: dict[object, int] = {}
+    inverse = np.array([numbers.setdefault(value, len(numbers)) for value in values.tolist()], dtype=np.int64)
+    return np.unique(inverse, return_index=True)[1], inverse
+
+
+@dataclass(frozen=True)
+class Table:
+    def __len__(self) -> int:
+        return len(next(iter(vars(self).values())))
+
+    def take(self, rows: np.ndarray | slice) -> Self:
+        return type(self)(**{name: column[rows] for name, column in vars(self).items()})
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
+
+
+@dataclass(frozen=True)
+class Photos(Table):
+    """The photo files that the expressions name."""
+
+    names: np.ndarray  # [P] as the annotations give them
+    ids: np.ndarray  # [P] from the file's bytes, so a renamed or copied photo keeps its features
+    sizes: np.ndarray  # [P, 2] width and height, as displayed
+    stamps: np.ndarray  # [P, 3] the file's length and dates; while they stay the same it is not hashed again
+
+
+@dataclass(frozen=True)
+class Words(Table):
+    """The vocabulary. Row `PADDING` is the empty word."""
+
+    words: np.ndarray  # [V]
+    vectors: np.ndarray  # [V, C] float32; zeros for a word that the source does not know
+
+
+@dataclass(frozen=True)
+class Expressions(Table):
+    """One row per phrase, in the order of the annotation files."""
+
+    photos: np.ndarray  # [B] rows of `Photos`
+    texts: np.ndarray  # [B] as given; empty for a photo that came without phrases
+    tokens: np.ndarray  # [B, L] rows of `Words`, padded on the right
+    subject_spans: np.ndarray  # [B, 2] the subject's first token, and the one after its last
+    splits: np.ndarray  # [B]
+    datasets: np.ndarray  # [B]
+    boxes_xyxy: np.ndarray  # [B, 4] NaN where there is none
+    box_scores: np.ndarray  # [B] NaN unless the box is a prediction
+
+    @property
+    def has_phrase(self) -> np.ndarray:
+        return self.tokens[:, 0] != PADDING
+
+    @property
+    def has_true_box(self) -> np.ndarray:
+        return ~np.isnan(self.boxes_xyxy[:, 0]) & np.isnan(self.box_scores)
+
+
+@dataclass(frozen=True)
+class AnchorFeatures(Table):
+    """A vector for each anchor of each photo: all that an expert gives."""
+
+    photo_ids: np.ndarray  # [P]
+    features: np.ndarray  # [P, K, C] float16
+
+
+@dataclass(frozen=True)
+class Anchors(AnchorFeatures):
+    """The detector's K best candidates."""
+
+    boxes_xyxy: np.ndarray  # [P, K, 4]
+    objectness: np.ndarray  # [P, K] from 0 to 1
+    classes: np.ndarray  # [P, K] positions in `DetectorSettings.classes`

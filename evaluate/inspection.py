@@ -1,0 +1,88 @@
+"""The `inspect` command."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from arca.cache import Cache
+from arca.cache.errors import ArcaError, listing
+from arca.cache.files import PathLike
+from arca.cache.manifest import Manifest
+from arca.cache.settings import ANCHORS
+from arca.cache.shards import ShardFolder
+from arca.cache.tables import strings
+from arca.evaluate.metrics import covered, percent
+from arca.extract.annotations import read_annotations
+from arca.train.runs import Run, RunRecord
+
+
+def inspect(path: PathLike, *, verify: bool = False) -> dict[str, Any]:
+    """What a cache, a run or an annotation file holds. `verify` also reads every shard, or the weights."""
+    path = Path(path)
+    if Manifest.is_in(path):
+        return _cache(path, verify)
+    if RunRecord.is_in(path):
+        return _run(Run(path), verify)
+    if path.is_file():
+        return _annotations(path)
+    cause = f"it has neither {Manifest.FILE} nor {RunRecord.FILE}" if path.exists() else "it does not exist"
+    raise ArcaError(f"{path} is no cache, run or annotation file: {cause}.")
+
+
+def _cache(path: Path, verify: bool) -> dict[str, Any]:
+    manifest = Manifest.read(path)
+    shards, folder = manifest.shards(), ShardFolder(path, manifest.store)
+    if verify and (damaged := [folder.path / shard.name for shard in shards if not folder.is_intact(shard)]):
+        raise ArcaError(f"Some shards are missing or damaged. extract-features recomputes them.{listing(damaged)}")
+    return {
+        "kind": "cache",
+        "format_version": manifest.format_version,
+        "store": manifest.store,
+        "finished": manifest.contents is not None,
+        "verified": verify,
+        "stored_photos": sum(shard.rows for shard in manifest.features.get(ANCHORS, ())),
+        "shards": len(shards),
+        "bytes": sum(shard.bytes for shard in shards),
+        "features": manifest.settings.model_dump(mode="json"),
+        "splits": _cached_splits(Cache(path)) if manifest.contents else {},
+    }
+
+
+def _cached_splits(cache: Cache) -> dict[str, Any]:
+    rows = cache.expressions
+    photos, photo_of_row = cache.photos_of(rows)
+    reachable = covered(cache.anchors(photos.ids).boxes_xyxy[photo_of_row], rows.boxes_xyxy)
+    splits = _counts(rows.splits, rows.photos, rows.has_phrase, rows.has_true_box)
+    for split, counts in splits.items():
+        counts["recall_at_k"] = (
+            percent(reachable[(rows.splits == split) & rows.has_true_box]) if counts["boxes"] else None
+        )
+    return splits
+
+
+def _annotations(path: Path) -> dict[str, Any]:
+    rows = read_annotations([path])
+    has_box = np.array([row.bbox is not None and row.score is None for row in rows])
+    splits, photos = strings(row.split for row in rows), strings(row.image for row in rows)
+    return {"kind": "annotations", "splits": _counts(splits, photos, np.ones(len(rows), bool), has_box)}
+
+
+def _counts(splits: np.ndarray, photos: np.ndarray, has_phrase: np.ndarray, has_box: np.ndarray) -> dict[str, Any]:
+    counts = {}
+    for split in dict.fromkeys(splits.tolist()):
+        rows = splits == split
+        counts[split] = {
+            "expressions": int(has_phrase[rows].sum()),
+            "photos": len(set(photos[rows].tolist())),
+            "boxes": int(has_box[rows].sum()),
+        }
+    return counts
+
+
+def _run(run: Run, verify: bool) -> dict[str, Any]:
+    if verify:
+        run.load_model(torch.device("cpu"))
+    record = run.record.model_dump(mode="json", exclude={"vocabulary", "widths"})
+    return {"kind": "run", "finished": run.finished, "verified": verify, **record, "metrics": run.metrics()}

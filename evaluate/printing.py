@@ -1,0 +1,76 @@
+"""Results as tables for the terminal."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+
+
+def print_scores(scores: Mapping[str, Any]) -> None:
+    rows = []
+    for split, overall in scores["splits"].items():
+        parts = overall["by_dataset"]
+        for dataset, part in [("all", overall), *parts.items()] if len(parts) > 1 else parts.items():
+            rows.append([split, dataset, part["expressions"], part["accuracy"], part["recall_at_k"]])
+    _print_table(["split", "data set"], ["expressions", "accuracy", "recall@K"], rows)
+
+
+def print_inspection(found: Mapping[str, Any]) -> None:
+    facts = {key: value for key, value in found.items() if key not in {"splits", "features", "recipe", "metrics"}}
+    if features := found.get("features"):
+        experts = [("expert", expert) for expert in features["experts"]]
+        for role, model in [("detector", features["detector"]), *experts, ("words", features["text"])]:
+            facts[f"{role} {model['name']}"] = _assignments(model, hidden={"name", "family", "classes"})
+    if "recipe" in found:
+        facts["recipe"] = _assignments(found["recipe"])
+    if metrics := found.get("metrics"):
+        facts["last epoch"] = _assignments({name: round(value, 3) for name, value in metrics[-1].items()})
+    grid = Table.grid(padding=(0, 2))
+    grid.add_column(style="bold")
+    grid.add_column(overflow="fold")
+    for key, value in facts.items():
+        grid.add_row(key, _cell(value))
+    _console().print(grid)
+    if splits := found.get("splits"):
+        figures = [name.replace("recall_at_k", "recall@K") for name in next(iter(splits.values()))]
+        _print_table(["split"], figures, ([split, *counts.values()] for split, counts in splits.items()))
+
+
+def _assignments(settings: Mapping[str, Any], hidden: Iterable[str] = ()) -> str:
+    shown = {key: value for key, value in settings.items() if key not in hidden}
+    return " ".join(f"{key}={_setting(key, value)}" for key, value in shown.items())
+
+
+def _setting(key: str, value: Any) -> str:
+    if isinstance(value, str):
+        return value[:12] if key.endswith("sha256") else value
+    return json.dumps(value, separators=(",", ":"))
+
+
+def _print_table(labels: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    table = Table(box=box.SIMPLE_HEAD)
+    for name in [*labels, *figures]:
+        table.add_column(name, justify="left" if name in labels else "right", overflow="fold")
+    for row in rows:
+        table.add_row(*map(_cell, row))
+    _console().print(table)
+
+
+def _cell(value: Any) -> str:
+    match value:
+        case None:
+            return "-"
+        case bool():
+            return "yes" if value else "no"
+        case int():
+            return f"{value:,}"
+        case float():
+            return f"{value:.1f}"
+    return str(value)
+
+
+def _console() -> Console:
+    return Console(markup=False, emoji=False, highlight=False)  # a split called "[red]" stays text

@@ -1,0 +1,87 @@
+"""The `score-splits` command, and val scores during a fit."""
+
+import logging
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from arca.cache import ArcaError, Cache
+from arca.cache.files import PathLike
+from arca.cache.tables import TRAIN, Expressions
+from arca.evaluate.grounding import examples_for, ground
+from arca.evaluate.metrics import covered, hits, percent
+from arca.extract.devices import pick_device
+from arca.train.data import Examples
+from arca.train.model import Arca
+from arca.train.runs import Run
+
+logger = logging.getLogger(__name__)
+
+VAL = "val"
+
+
+def score_splits(
+    run: PathLike, cache: PathLike | None = None, *, splits: Sequence[str] = (), device: str | None = None
+) -> dict[str, Any]:
+    """Accuracy and recall@K in percent, by split and data set. By default, of every split but train that has boxes."""
+    where, fitted = pick_device(device), Run(run)
+    model, source = fitted.load_model(where), fitted.open_cache(cache)
+    rows = _scorable_rows(source, splits)
+    examples = examples_for(fitted, source, rows, where)
+    right = hits(ground(model, examples).boxes_xyxy, rows.boxes_xyxy)
+    reachable = covered(examples.scenes.boxes_xyxy.cpu().numpy()[examples.photos], rows.boxes_xyxy)
+
+    def summary(among: np.ndarray) -> dict[str, Any]:
+        return {
+            "expressions": int(among.sum()),
+            "accuracy": percent(right[among]),
+            "recall_at_k": percent(reachable[among]),
+        }
+
+    scores = {}
+    for split in dict.fromkeys(rows.splits.tolist()):
+        in_split = rows.splits == split
+        datasets = sorted(set(rows.datasets[in_split].tolist()))
+        by_dataset = {dataset: summary(in_split & (rows.datasets == dataset)) for dataset in datasets}
+        scores[split] = summary(in_split) | {"by_dataset": by_dataset}
+    return {"splits": scores}
+
+
+class ValScores:
+    """An `on_epoch` callback for `fit`. It reports val accuracy where val has boxes, and affects no weight."""
+
+    def __init__(self) -> None:
+        self._run: Run | None = None
+        self._val: tuple[Examples, np.ndarray] | None = None
+
+    def __call__(self, run: Run, model: Arca, epoch: int) -> dict[str, float]:
+        if run is not self._run:
+            cache, device = run.open_cache(), next(model.parameters()).device
+            rows = cache.expressions.take((cache.expressions.splits == VAL) & cache.expressions.has_true_box)
+            self._run, self._val = run, (examples_for(run, cache, rows, device), rows.boxes_xyxy) if rows else None
+        if self._val is None:
+            return {}
+        examples, true_xyxy = self._val
+        predictions = ground(model, examples, exact=epoch == model.recipe.epochs)  # the last agrees with score-splits
+        return {"val_accuracy": percent(hits(predictions.boxes_xyxy, true_xyxy))}
+
+
+def _scorable_rows(cache: Cache, splits: Sequence[str]) -> Expressions:
+    rows = cache.select(splits)
+    if not splits:
+        rows = rows.take(rows.splits != TRAIN)
+    for split in dict.fromkeys(rows.splits.tolist()):
+        has_box = rows.has_true_box[rows.splits == split]
+        if splits and not has_box.any():
+            raise ArcaError(f"The split '{split}' of {cache.path} has no annotated boxes. `arca label` needs none.")
+        if not has_box.all():
+            logger.warning(
+                f"{(~has_box).sum():,} of {len(has_box):,} rows in '{split}' have no annotated box to score."
+            )
+    if not rows.has_true_box.any():
+        raise ArcaError(
+            f"{cache.path} has no split besides '{TRAIN}' with annotated boxes. Add rows with a bbox and "
+            f'"split": "{VAL}", then run extract-features again. `arca label` needs no boxes.'
+        )
+    return rows.take(rows.has_true_box)

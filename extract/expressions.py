@@ -1,0 +1,74 @@
+"""From annotation rows to the cache's tables of expressions and words."""
+
+import logging
+from collections import defaultdict
+from collections.abc import Sequence
+
+import numpy as np
+
+from arca.cache.boxes import xywh_to_xyxy
+from arca.cache.errors import ArcaError, listing
+from arca.cache.settings import TextSettings
+from arca.cache.tables import PADDING, Expressions, Photos, Words, strings
+from arca.extract.annotations import Row
+from arca.extract.text import vectors
+from arca.extract.text.tokens import tokenize
+
+logger = logging.getLogger(__name__)
+
+MAX_OVERHANG = 0.1  # of the photo's side
+
+
+def limit_photos(rows: Sequence[Row], limit: int) -> list[Row]:
+    """The rows of `limit` photos: the first of each split, in proportion. A higher limit only adds to them."""
+    by_split: dict[str, dict[str, None]] = defaultdict(dict)
+    for row in rows:
+        by_split[row.split][row.image] = None
+    ranked = [(place / len(names), name) for names in by_split.values() for place, name in enumerate(names)]
+    kept = set(list(dict.fromkeys(name for _, name in sorted(ranked)))[:limit])
+    return [row for row in rows if row.image in kept]
+
+
+def check_boxes(rows: Sequence[Row], photos: Photos) -> None:
+    """A box far outside its photo was drawn on a copy of another size, or is not x, y, width, height."""
+    sizes = dict(zip(photos.names.tolist(), photos.sizes.tolist(), strict=True))
+    problems = []
+    for row in rows:
+        if row.bbox:
+            (x, y, w, h), (width, height) = row.bbox, sizes[row.image]
+            if max(-x / width, -y / height, (x + w) / width - 1, (y + h) / height - 1) > MAX_OVERHANG:
+                problems.append(f"{row.origin}: bbox {list(row.bbox)} on {row.image}, which is {width} x {height}")
+    if problems:
+        raise ArcaError(
+            f"Some boxes lie outside their photo. Give x, y, width, height in the photo's pixels.{listing(problems)}"
+        )
+
+
+def tabulate(
+    rows: Sequence[Row], photos: Photos, settings: TextSettings, known: Words | None = None
+) -> tuple[Expressions, Words]:
+    """`known` spares loading the word vectors if it has the same vocabulary."""
+    texts = [row.text or "" for row in rows]
+    phrases = tokenize(texts, settings)
+    if known and known.words.tolist() == phrases.vocabulary:
+        words = known
+    else:
+        words = Words(strings(phrases.vocabulary), vectors.REGISTRY.load(settings).vectors(phrases.vocabulary))
+    if (tokens := phrases.tokens[phrases.tokens != PADDING]).size:
+        unknown = ~words.vectors.any(axis=1)[tokens]
+        logger.info(
+            f"{len(rows):,} phrases: {unknown.mean():.1%} of their words are unknown to {settings.name}, "
+            f"and {phrases.cut.mean():.1%} of them were cut to {settings.max_tokens} words."
+        )
+    photo_rows = {name: number for number, name in enumerate(photos.names.tolist())}
+    expressions = Expressions(
+        photos=np.array([photo_rows[row.image] for row in rows], np.int32),
+        texts=strings(texts),
+        tokens=phrases.tokens,
+        subject_spans=phrases.subject_spans,
+        splits=strings(row.split for row in rows),
+        datasets=strings(row.dataset for row in rows),
+        boxes_xyxy=xywh_to_xyxy(np.array([row.bbox or (np.nan,) * 4 for row in rows])),
+        box_scores=np.array([np.nan if row.score is None else row.score for row in rows], np.float32),
+    )
+    return expressions, words

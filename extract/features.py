@@ -1,0 +1,104 @@
+"""The `extract-features` command."""
+
+import logging
+import os
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from arca.cache.errors import ArcaError, listing
+from arca.cache.files import PathLike
+from arca.cache.formats import shard_format
+from arca.cache.manifest import Manifest
+from arca.cache.tables import Photos, Words, distinct
+from arca.cache.writer import CacheWriter, existing_manifest, previous_table
+from arca.extract.annotations import Row, read_annotations
+from arca.extract.expressions import check_boxes, limit_photos, tabulate
+from arca.extract.photos import list_photos, survey_photos
+from arca.extract.presets import choose_preset
+
+if TYPE_CHECKING:
+    import torch
+
+logger = logging.getLogger(__name__)
+
+
+def extract_features(
+    annotations: PathLike | Iterable[PathLike] = (),
+    *,
+    images: PathLike,
+    out: PathLike,
+    preset: str = "default",
+    store: str | None = None,
+    detector: str | None = None,
+    experts: Sequence[str] | None = None,
+    words: str | None = None,
+    spans: str | None = None,
+    top_k: int | None = None,
+    size: int | None = None,
+    limit: int | None = None,
+    device: str | None = None,
+) -> Path:
+    """Make `out` a cache of exactly these files' expressions, computing only the features that it lacks.
+
+    `detector`, `experts`, `words`, `spans`, `top_k` and `size` replace the preset's choices. Returns the cache's path.
+    """
+    images, out = Path(images), Path(out)
+    chosen = choose_preset(preset, detector=detector, experts=experts, words=words, spans=spans, top_k=top_k, size=size)
+    if store:
+        shard_format(store)
+    if device:
+        _device(device)
+    manifest = existing_manifest(out)
+    rows = _rows(annotations, images, limit, manifest)
+    named_at: dict[str, str] = {}
+    for row in rows:
+        named_at.setdefault(row.image, row.origin)
+    photos = survey_photos(named_at, images, previous_table(out, "photos", Photos))
+    check_boxes(rows, photos)
+
+    with CacheWriter.open(out, chosen.settings(manifest.settings if manifest else None), store) as writer:
+        expressions, vocabulary = tabulate(rows, photos, writer.settings.text, previous_table(out, "words", Words))
+        _add_missing_features(writer, photos, images, device)
+        writer.finish(expressions, photos, vocabulary)
+    return out
+
+
+def _rows(
+    annotations: PathLike | Iterable[PathLike], images: Path, limit: int | None, manifest: Manifest | None
+) -> list[Row]:
+    if not images.is_dir():
+        raise ArcaError(f"--images {images} is not a folder.")
+    if limit is not None and limit < 1:
+        raise ArcaError(f"--limit should be at least 1, not {limit}.")
+    rows = read_annotations([annotations] if isinstance(annotations, str | os.PathLike) else annotations)
+    if not rows:
+        if manifest and manifest.contents and manifest.contents.has_phrases:
+            raise ArcaError("The cache has expressions, which would be dropped. Name their files, or another --out.")
+        rows = [Row(origin="", image=name, text=None) for name in list_photos(images)]
+    if not rows:
+        raise ArcaError(f"There are no photos in {images}.")
+    return limit_photos(rows, limit) if limit else rows
+
+
+def _add_missing_features(writer: CacheWriter, photos: Photos, images: Path, device: str | None) -> None:
+    photos = photos.take(distinct(photos.ids)[0])
+    pending = photos.take(np.array([bool(writer.missing(photo_id)) for photo_id in photos.ids.tolist()]))
+    logger.info(f"{len(photos):,} photos: {len(photos) - len(pending):,} cached, {len(pending):,} to compute.")
+    if not pending:
+        return
+    from arca.extract.workers import compute_features  # loads torch, which a rerun with nothing to do is spared
+
+    if failures := compute_features(writer, pending, images, _device(device)):
+        raise ArcaError(
+            "Some photos could not be decoded. All others are stored: replace these or remove their rows, "
+            f"then run the same command again.{listing(failures)}"
+        )
+
+
+def _device(name: str | None) -> "torch.device":
+    from arca.extract.devices import pick_device
+
+    return pick_device(name)

@@ -1,0 +1,1 @@
+"""Phrases: their words, their subject, and the words' frozen vectors."""

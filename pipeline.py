@@ -1,0 +1,151 @@
+"""The `arca` command. Each subcommand parses, calls one function and prints.
+
+Imports wait until a command runs, so that `--help` answers at once.
+"""
+
+import json
+import logging
+import shlex
+from pathlib import Path
+from typing import Any
+
+import click
+
+PATH = click.Path(path_type=Path)
+device_option = click.option("--device", help="cpu, cuda or cuda:N.  [default: CUDA if there, else the CPU]")
+json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+run_argument = click.argument("run", type=PATH)
+cache_argument = click.argument("cache", type=PATH, required=False)
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)  # in the order of use
+
+    def invoke(self, ctx: click.Context) -> Any:
+        """Send progress to stderr, and turn what the user can fix into a message without a traceback."""
+        from arca.cache.errors import ArcaError
+
+        logger = logging.getLogger("arca")
+        logger.handlers, logger.propagate = [logging.StreamHandler()], False
+        logger.setLevel(logging.INFO)
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly
+        except (ArcaError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+
+
+@click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})
+@click.version_option(package_name="arca-rec")
+def main() -> None:
+    """Learn to find what a phrase refers to in a photo, from photos and phrases alone."""
+
+
+@main.command("extract-features")
+@click.argument("annotations", nargs=-1, type=PATH)
+@click.option("--images", required=True, type=PATH, metavar="DIR", help="The folder that photos are named from.")
+@click.option("--out", required=True, type=PATH, metavar="CACHE", help="The cache to make or extend.")
+@click.option("--preset", default="default", show_default=True, help="The models and sizes to use.")
+@click.option(
+    "--store", type=click.Choice(["hdf5", "zarr"]), help="The shards' format.  [default: the cache's, or hdf5]"
+)
+@click.option("--detector", metavar="NAME", help="Proposes the anchors: a short name, hub id or folder.")
+@click.option("--expert", "experts", multiple=True, metavar="NAME", help="Describes each anchor. Repeatable.")
+@click.option("--words", metavar="NAME", help="The source of word vectors.")
+@click.option("--spans", metavar="METHOD", help="How to find a phrase's subject: rules (English) or whole.")
+@click.option("--top-k", type=int, metavar="K", help="Anchors kept per photo.")
+@click.option("--size", type=int, metavar="PIXELS", help="The long side of the detector's input.")
+@click.option("--limit", type=int, metavar="PHOTOS", help="Take only this many photos, from all splits.")
+@device_option
+def extract_features_command(experts: tuple[str, ...], **options: Any) -> None:
+    """Run the frozen models once, and cache their output.
+
+    ANNOTATIONS are JSON Lines files of rows such as {"image": "1.jpg", "text": "left dog"}. A rerun computes only what
+    the cache lacks.
+    """
+    from arca.extract import extract_features
+
+    click.echo(extract_features(experts=experts or None, **options))
+
+
+@main.command("fit")
+@click.argument("cache", type=PATH)
+@click.option("--out", required=True, type=PATH, metavar="RUN", help="The run folder to make or finish.")
+@click.option("--recipe", default="default", show_default=True, help="default or paper.")
+@click.option("--config", type=PATH, metavar="FILE", help="A TOML file of changes to the recipe.")
+@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change one setting. Repeatable.")
+@click.option("--epochs", type=int, metavar="N", help="Short for --set epochs=N.")
+@click.option("--seed", type=int, metavar="N", help="Short for --set seed=N.")
+@click.option("--dataset", "datasets", multiple=True, metavar="NAME", help="Train on this data set only. Repeatable.")
+@device_option
+def fit_command(assignments: tuple[str, ...], datasets: tuple[str, ...], **options: Any) -> None:
+    """Train a head on a cache's phrases, without boxes."""
+    from arca.evaluate import ValScores
+    from arca.train import fit
+    from arca.train.recipes import parse_assignments
+
+    click.echo(fit(settings=parse_assignments(assignments), datasets=datasets or None, on_epoch=ValScores(), **options))
+
+
+@main.command("score-splits")
+@run_argument
+@cache_argument
+@click.option("--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: all but train]")
+@json_option
+@device_option
+def score_splits_command(as_json: bool, **options: Any) -> None:
+    """Score a run against annotated boxes.
+
+    CACHE defaults to the one that RUN was fitted on.
+    """
+    from arca.evaluate import score_splits
+    from arca.evaluate.printing import print_scores
+
+    (_print_json if as_json else print_scores)(score_splits(**options))
+
+
+@main.command("label")
+@run_argument
+@cache_argument
+@click.option("--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: all]")
+@click.option("--out", required=True, type=PATH, metavar="FILE", help="The JSON Lines file to write.")
+@device_option
+def label_command(**options: Any) -> None:
+    """Write a cache's rows with the boxes that a run predicts.
+
+    CACHE defaults to the one that RUN was fitted on.
+    """
+    from arca.evaluate import label
+
+    click.echo(label(**options))
+
+
+@main.command("inspect")
+@click.argument("path", type=PATH, metavar="CACHE|RUN|ANNOTATIONS")
+@click.option("--verify", is_flag=True, help="Also check every shard of a cache, or a run's weights.")
+@json_option
+def inspect_command(as_json: bool, **options: Any) -> None:
+    """Show what a cache, a run or an annotation file holds."""
+    from arca.evaluate import inspect
+    from arca.evaluate.printing import print_inspection
+
+    (_print_json if as_json else print_inspection)(inspect(**options))
+
+
+@main.command("demo")
+@click.option("--out", required=True, type=PATH, metavar="DIR", help="Where the data, the cache and the run go.")
+@device_option
+def demo_command(out: Path, device: str | None) -> None:
+    """Make a small data set, then extract, fit and score on it."""
+    from arca.evaluate.demo import CAVEAT, prepare_demo
+
+    for arguments in prepare_demo(out, device):
+        click.secho(f"\n$ arca {shlex.join(arguments)}", bold=True)
+        main(arguments, standalone_mode=False)
+    click.echo(CAVEAT)
+
+
+def _print_json(result: Any) -> None:
+    click.echo(json.dumps(result, indent=2))

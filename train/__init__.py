@@ -1,0 +1,5 @@
+"""Phase 2: train a light head on a cache."""
+
+from arca.train.fitting import fit
+
+__all__ = ["fit"]

@@ -1,0 +1,128 @@
+"""Phrases and their photos' features as tensors. No annotated box comes this far, so training cannot see one."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from arca.cache import Cache
+from arca.cache.files import digest
+from arca.cache.settings import ExpertSettings
+from arca.cache.tables import PADDING, Expressions, distinct
+
+
+class Phrases(NamedTuple):
+    """Phrases without their padding. T counts the real tokens of all B phrases, one phrase after another."""
+
+    vectors: Tensor  # [T, C] frozen word vectors
+    trained_words: Tensor  # [T] rows of the run's own vocabulary; PADDING for other words
+    slots: Tensor  # [T] each token's place in the flattened [B, L] grid
+    mask: Tensor  # [B, L] true at real tokens
+    subject_mask: Tensor  # [B, L] true within the subject
+
+
+class Scenes(NamedTuple):
+    """What the frozen models saw in P photos."""
+
+    anchors: Tensor  # [P, K, C]
+    experts: Sequence[Tensor]  # M of [P, K, C]
+    boxes_xyxy: Tensor  # [P, K, 4] the anchors' boxes
+    sizes: Tensor  # [P, 2] the photos' width and height
+
+
+class Batch(NamedTuple):
+    phrases: Phrases
+    scenes: Scenes  # each photo once, however many phrases it has
+    own_photo: Tensor  # [B] rows of `scenes`
+
+
+class InputWidths(NamedTuple):
+    words: int
+    anchors: int
+    experts: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class Examples:
+    """Features lie on the device. Indices stay on the host, so making a batch needs no answer from the device."""
+
+    tokens: np.ndarray  # [B, L]
+    subject_spans: np.ndarray  # [B, 2]
+    photos: np.ndarray  # [B] rows of `scenes`
+    photo_ids: np.ndarray  # [P]
+    words: np.ndarray  # [V]
+    word_vectors: Tensor  # [V, C]
+    trained_words: Tensor  # [V]
+    scenes: Scenes
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    @property
+    def device(self) -> torch.device:
+        return self.word_vectors.device
+
+    @property
+    def widths(self) -> InputWidths:
+        experts = tuple(features.shape[-1] for features in self.scenes.experts)
+        return InputWidths(self.word_vectors.shape[-1], self.scenes.anchors.shape[-1], experts)
+
+    def digest(self) -> str:
+        """Identifies the rows, whatever else their cache holds."""
+        used, tokens = np.unique(self.tokens, return_inverse=True)
+        names = " ".join(self.words[used].tolist()), " ".join(self.photo_ids.tolist())
+        return digest([*names, *(array.astype("<i4").tobytes() for array in (tokens, self.subject_spans, self.photos))])
+
+    def batches(self, order: np.ndarray, size: int) -> Iterator[Batch]:
+        for start in range(0, len(order), size):
+            yield self.batch(order[start : start + size])
+
+    def batch(self, rows: np.ndarray) -> Batch:
+        tokens, spans = self.tokens[rows], self.subject_spans[rows]
+        tokens = tokens[:, (tokens != PADDING).any(0)]
+        mask, positions = tokens != PADDING, np.arange(tokens.shape[1])
+        words = self._send(tokens[mask])
+        phrases = Phrases(
+            vectors=self.word_vectors[words],
+            trained_words=self.trained_words[words],
+            slots=self._send(np.flatnonzero(mask)),
+            mask=self._send(mask),
+            subject_mask=self._send((spans[:, :1] <= positions) & (positions < spans[:, 1:])),
+        )
+        first_rows, own_photo = distinct(self.photos[rows])
+        photos = self._send(self.photos[rows[first_rows]])
+        anchors, experts, boxes_xyxy, sizes = self.scenes
+        scenes = Scenes(
+            anchors[photos].float(), [each[photos].float() for each in experts], boxes_xyxy[photos], sizes[photos]
+        )
+        return Batch(phrases, scenes, self._send(own_photo))
+
+    def _send(self, array: np.ndarray) -> Tensor:
+        return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+
+def load_examples(
+    cache: Cache, rows: Expressions, experts: Sequence[ExpertSettings], vocabulary: Sequence[str], device: torch.device
+) -> Examples:
+    """`vocabulary` lists the words whose vectors the run trains, if any."""
+    photos, photo_of_row = cache.photos_of(rows)
+    anchors = cache.anchors(photos.ids)
+    numbers = {word: number for number, word in enumerate(vocabulary, PADDING + 1)}
+    return Examples(
+        tokens=rows.tokens,
+        subject_spans=rows.subject_spans,
+        photos=photo_of_row,
+        photo_ids=photos.ids,
+        words=cache.words.words,
+        word_vectors=torch.as_tensor(cache.words.vectors, device=device),
+        trained_words=torch.tensor([numbers.get(word, PADDING) for word in cache.words.words.tolist()], device=device),
+        scenes=Scenes(
+            anchors=torch.as_tensor(anchors.features, device=device),
+            experts=[torch.as_tensor(cache.expert_features(expert, photos.ids), device=device) for expert in experts],
+            boxes_xyxy=torch.as_tensor(anchors.boxes_xyxy, device=device),
+            sizes=torch.as_tensor(photos.sizes, dtype=torch.float32, device=device),
+        ),
+    )

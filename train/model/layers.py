@@ -1,0 +1,12 @@
+"""Small layers that several parts use."""
+
+from torch import nn
+
+
+def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
+    return nn.Sequential(nn.Linear(inputs, hidden), nn.ReLU(inplace=True), nn.Linear(hidden, outputs))
+
+
+def standardise(width: int) -> nn.LayerNorm:
+    """For a frozen model's output, whose scale is arbitrary. The linear layer that follows does the learning."""
+    return nn.LayerNorm(width, elementwise_affine=False)

@@ -1,0 +1,85 @@
+"""The anchor relation encoder, Eq. 8: r_ij = w_ij MLP([ã_i ‖ ã_j ‖ δ_ij]), with w_ij = σ(MLP(the same)).
+
+As printed, it runs two MLPs on each of the K² pairs. But their first layers are sums of a term for i, one for j and one
+for δ_ij, so the anchors' terms are computed K times. And the last layer is linear, so it is applied once to a sentence
+instead of to every pair: r_ij itself is never needed to score it.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from arca.cache.boxes import iou
+from arca.train.model.layers import mlp
+
+GEOMETRY = 8
+
+
+def pair_geometry(boxes_xyxy: Tensor, photo_sizes: Tensor) -> Tensor:
+    """g_ij [P, K, K, 8] = [Δx, Δy, log(w_j / w_i), log(h_j / h_i), IoU, d, cos θ, sin θ].
+
+    Takes [P, K, 4] boxes and [P, 2] widths and heights. Offsets run from i's centre to j's, as fractions of the photo.
+    """
+    boxes = boxes_xyxy / photo_sizes.repeat(1, 2)[:, None]
+    centres, log_sizes = (boxes[..., :2] + boxes[..., 2:]) / 2, (boxes[..., 2:] - boxes[..., :2]).log()
+    offsets = centres[:, None] - centres[:, :, None]
+    distances = torch.hypot(offsets[..., :1], offsets[..., 1:])
+    overlaps = iou(boxes[:, :, None], boxes[:, None])[..., None]
+    scales = log_sizes[:, None] - log_sizes[:, :, None]
+    return torch.cat([offsets, scales, overlaps, distances, offsets / distances.clamp(min=1e-6)], -1)
+
+
+class Relations(NamedTuple):
+    """r_ij = strength_ij · output(hidden_ij), left in factors."""
+
+    hidden: Tensor  # [P, K, K, D]
+    strength: Tensor  # [P, K, K] w_ij
+    output: nn.Linear
+
+    def features(self) -> Tensor:
+        """r_ij [P, K, K, D] in full."""
+        return self.strength[..., None] * self.output(self.hidden)
+
+    def dot(self, sentences: Tensor) -> Tensor:
+        """r_ijᵀ s [B, P, K, K] for [B, D] sentences."""
+        pulled_back = sentences @ self.output.weight
+        offsets = sentences @ self.output.bias[:, None]
+        products = torch.addmm(offsets, pulled_back, self.hidden.flatten(0, 2).T)
+        return products.unflatten(1, self.strength.shape) * self.strength
+
+
+class PairLayer(nn.Module):
+    """ReLU(Linear([ã_i ‖ ã_j ‖ δ_ij])) for all pairs."""
+
+    def __init__(self, width: int, geometry_width: int, outputs: int) -> None:
+        super().__init__()
+        self.linear = nn.Linear(2 * width + geometry_width, outputs)
+
+    def forward(self, anchors: Tensor, deltas: Tensor) -> Tensor:
+        (photos, count, width), outputs = anchors.shape, self.linear.out_features
+        for_i, for_j, for_delta = self.linear.weight.split([width, width, deltas.shape[-1]], 1)
+        i_terms, j_terms = nn.functional.linear(anchors, for_i, self.linear.bias), nn.functional.linear(anchors, for_j)
+        # One-hot codes of i and j let a single product pick and add all three terms. Broadcast additions would
+        # cross the K² x D result twice more, and twice again for their gradients.
+        one_hot = torch.eye(count, dtype=deltas.dtype, device=deltas.device)
+        codes = torch.cat([one_hot.repeat_interleave(count, 0), one_hot.repeat(count, 1)], 1)
+        pairs = torch.cat([deltas.flatten(1, 2), codes.expand(photos, -1, -1)], 2)
+        terms = torch.cat([for_delta.T.to(i_terms.dtype).expand(photos, -1, -1), i_terms, j_terms], 1)
+        return torch.bmm(pairs, terms).relu_().view(photos, count, count, outputs)
+
+
+class RelationEncoder(nn.Module):
+    def __init__(self, width: int, geometry_width: int = 64) -> None:
+        super().__init__()
+        self.geometry = mlp(GEOMETRY, geometry_width, geometry_width)
+        self.relation_hidden = PairLayer(width, geometry_width, width)
+        self.relation_output = nn.Linear(width, width)
+        self.strength_hidden = PairLayer(width, geometry_width, width // 4)
+        self.strength_output = nn.Linear(width // 4, 1)
+
+    def forward(self, anchors: Tensor, geometry: Tensor) -> Relations:
+        """From ã [P, K, D] and `pair_geometry`."""
+        deltas = self.geometry(geometry)
+        strength = self.strength_output(self.strength_hidden(anchors, deltas)).float().sigmoid()[..., 0]
+        return Relations(self.relation_hidden(anchors, deltas), strength, self.relation_output)

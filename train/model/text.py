@@ -1,0 +1,74 @@
+"""The textual encoder, Eq. 2 to 4.
+
+Two thirds of a padded batch are padding. So tokens stay packed as [T, D], and are laid out as [B, L, D] only for the
+cheap steps in which they meet each other.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from arca.cache.tables import PADDING
+from arca.train.data import Phrases
+from arca.train.model.layers import mlp, standardise
+from arca.train.recipes import Recipe
+
+
+class SelfAttention(nn.Module):
+    """A pre-norm transformer layer on packed tokens."""
+
+    def __init__(self, width: int, heads: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.attention_norm = nn.LayerNorm(width)
+        self.query_key_value = nn.Linear(width, 3 * width)
+        self.attention_output = nn.Linear(width, width)
+        self.feed_forward = nn.Sequential(nn.LayerNorm(width), mlp(width, 4 * width, width))
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, tokens: Tensor, phrases: Phrases) -> Tensor:
+        projected = _pad(self.query_key_value(self.attention_norm(tokens)), phrases)
+        query, key, value = projected.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        attended = nn.functional.scaled_dot_product_attention(query, key, value, phrases.mask[:, None, None])
+        tokens = tokens + self.dropout(self.attention_output(_pack(attended.transpose(1, 2).flatten(2), phrases)))
+        return tokens + self.dropout(self.feed_forward(tokens))
+
+
+class TextEncoder(nn.Module):
+    def __init__(self, word_width: int, vocabulary_size: int, recipe: Recipe) -> None:
+        super().__init__()
+        width = recipe.width
+        self.standardise = standardise(word_width)
+        # Trained words are offsets from the frozen vectors, so a word that training never saw keeps its meaning.
+        self.word_offsets = nn.Parameter(torch.zeros(vocabulary_size + 1, word_width)) if recipe.train_words else None
+        self.dropout = nn.Dropout(recipe.dropout)
+        self.lstm = nn.LSTM(word_width, width, batch_first=True)
+        self.layers = nn.ModuleList(
+            SelfAttention(width, recipe.attention_heads, recipe.dropout) for _ in range(recipe.attention_layers)
+        )
+        self.norm = nn.LayerNorm(width)
+        self.pooling = nn.Sequential(nn.Linear(width, width, bias=False), nn.Tanh(), nn.Linear(width, 1, bias=False))
+
+    def forward(self, phrases: Phrases) -> tuple[Tensor, Tensor]:
+        """The sentence s and the subject s_c, each [B, D]."""
+        e = self.standardise(phrases.vectors)
+        if self.word_offsets is not None:
+            e = e + nn.functional.embedding(phrases.trained_words, self.word_offsets, PADDING)
+        z = _pack(self.lstm(_pad(self.dropout(e), phrases))[0], phrases).to(e.dtype)  # Eq. 2
+        for layer in self.layers:
+            z = layer(z, phrases)  # Eq. 3
+        z = self.norm(z)
+        beta = (
+            _pad(self.pooling(z), phrases)[..., 0].masked_fill(~phrases.mask, -torch.inf).softmax(1, z.dtype)
+        )  # Eq. 4
+        subject_mean = phrases.subject_mask.to(z.dtype) / phrases.subject_mask.sum(1, keepdim=True)
+        sentence, subject = (torch.stack([beta, subject_mean], 1) @ _pad(z, phrases)).unbind(1)
+        return sentence, subject
+
+
+def _pad(tokens: Tensor, phrases: Phrases) -> Tensor:
+    grid = tokens.new_zeros(phrases.mask.numel(), tokens.shape[1])
+    return grid.index_copy_(0, phrases.slots, tokens).unflatten(0, phrases.mask.shape)
+
+
+def _pack(grid: Tensor, phrases: Phrases) -> Tensor:
+    return grid.flatten(0, 1).index_select(0, phrases.slots)

@@ -1,0 +1,136 @@
+"""The run folder. It holds JSON and safetensors only, so opening one never runs code."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from arca.cache import Cache
+from arca.cache.errors import ArcaError, listing
+from arca.cache.files import PathLike, digest, publish, require_own_folder, sole_writer
+from arca.cache.records import FolderRecord, differences
+from arca.cache.settings import FeatureSettings
+from arca.train.data import InputWidths
+from arca.train.model import Arca
+from arca.train.recipes import Recipe
+
+WEIGHTS, CHECKPOINT, METRICS = "weights.safetensors", "checkpoint.safetensors", "metrics.jsonl"
+Metrics = Mapping[str, float]
+
+
+class RunRecord(FolderRecord):
+    FILE = "run.json"
+    KIND = "a run"
+
+    format_version: int = 1
+    recipe: Recipe
+    cache: str
+    features: FeatureSettings  # with the experts that the head reads, in its order
+    widths: InputWidths
+    parameters: int
+    expressions: int
+    rows_sha256: str
+    code_sha256: str
+    vocabulary: tuple[str, ...]  # the words whose vectors are trained, if any
+
+    def identity(self) -> dict[str, Any]:
+        """What must agree for two runs to be the same one."""
+        fields = self.model_dump(include={"recipe", "rows_sha256", "code_sha256"})
+        experts = [expert.key for expert in self.features.experts]
+        return fields | {
+            "detector": self.features.detector.identity(),
+            "experts": experts,
+            "text": self.features.text.identity(),
+        }
+
+
+def code_digest() -> str:
+    """Identifies the code that turns a recipe and rows into weights."""
+    return digest(path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.rglob("*.py")))
+
+
+class Run:
+    def __init__(self, path: PathLike) -> None:
+        self.path = Path(path)
+        self.record = RunRecord.read(self.path)
+
+    @classmethod
+    @contextmanager
+    def claim(cls, path: Path, record: RunRecord) -> Iterator[Self]:
+        """Start this run in a folder, or reopen it if the folder holds the same one."""
+        require_own_folder(path, RunRecord.FILE, RunRecord.KIND)
+        with sole_writer(path):
+            if RunRecord.is_in(path) and (found := differences(RunRecord.read(path).identity(), record.identity())):
+                raise ArcaError(f"{path} holds another run. Choose another --out, or delete it. There,{listing(found)}")
+            record.write(path)
+            yield cls(path)
+
+    @property
+    def finished(self) -> bool:
+        return (self.path / WEIGHTS).is_file()
+
+    def open_cache(self, path: PathLike | None = None) -> Cache:
+        """A cache that has this run's features. By default, the one that it was fitted on."""
+        if path is None and not Path(self.record.cache).exists():
+            raise ArcaError(f"{self.path} was fitted on {self.record.cache}, which is gone. Name the cache as well.")
+        cache = Cache(self.record.cache if path is None else path)
+        problems = cache.settings.conflicts(self.record.features)
+        problems += [f"the expert {expert.name} is missing" for expert in cache.settings.lacks(self.record.features)]
+        if problems:
+            raise ArcaError(
+                f"The cache {cache.path} was made with other settings than {self.path} was fitted on. "
+                f"Extract with the run's settings. In the cache,{listing(problems)}"
+            )
+        return cache
+
+    def load_model(self, device: torch.device) -> Arca:
+        if not self.finished:
+            raise ArcaError(f"The fit in {self.path} did not finish. Run the same fit command again.")
+        with torch.device("meta"):
+            model = Arca(self.record.recipe, self.record.widths, len(self.record.vocabulary))
+        try:
+            model.load_state_dict(_read_tensors(self.path / WEIGHTS)[0], assign=True)
+        except RuntimeError as error:
+            raise ArcaError(f"{self.path / WEIGHTS} does not fit the recipe in {RunRecord.FILE}: {error}") from error
+        return model.to(device).eval()
+
+    def metrics(self) -> list[Metrics]:
+        path = self.path / METRICS
+        return [json.loads(line) for line in path.read_text().splitlines()] if path.is_file() else []
+
+    def save_metrics(self, history: Sequence[Metrics]) -> None:
+        publish(self.path / METRICS, "".join(json.dumps(metrics) + "\n" for metrics in history))
+
+    def checkpoint(self) -> tuple[dict[str, Tensor], list[Metrics]] | None:
+        """The trainer's state, and the metrics of the epochs that led to it."""
+        if not (self.path / CHECKPOINT).is_file():
+            return None
+        state, notes = _read_tensors(self.path / CHECKPOINT)
+        return state, json.loads(notes["history"])
+
+    def save_checkpoint(self, state: Mapping[str, Tensor], history: Sequence[Metrics]) -> None:
+        _write_tensors(self.path / CHECKPOINT, state, {"history": json.dumps(history)})
+
+    def finish(self, model: Arca) -> None:
+        _write_tensors(self.path / WEIGHTS, model.state_dict())
+        (self.path / CHECKPOINT).unlink(missing_ok=True)
+
+
+def _write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, str] | None = None) -> None:
+    # On a GPU the LSTM's weights share one buffer, which safetensors refuses.
+    publish(path, save({name: tensor.cpu() for name, tensor in tensors.items()}, notes))
+
+
+def _read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    try:
+        with safe_open(path, "pt") as file:
+            names = file.keys()
+            return {name: file.get_tensor(name) for name in names}, file.metadata()
+    except SafetensorError as error:
+        raise ArcaError(f"{path} is damaged ({error}). Delete it, and run the same fit command again.") from error
