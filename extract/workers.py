@@ -16,6 +16,7 @@ from tqdm import tqdm
 from arca.cache.settings import ANCHORS
 from arca.cache.tables import AnchorFeatures, Photos
 from arca.cache.writer import CacheWriter
+from arca.extract.devices import reuse_freed_memory
 from arca.extract.encoder import PhotoEncoder
 from arca.extract.photos import UnreadablePhotoError, load_photo
 
@@ -41,6 +42,7 @@ class Outcome(NamedTuple):
 
 def compute_features(writer: CacheWriter, photos: Photos, folder: Path, device: torch.device) -> list[str]:
     """Add these distinct photos' missing features to the cache. Returns a line for each that could not be decoded."""
+    reuse_freed_memory()
     jobs = _plan(writer, photos, GPU_BATCH if device.type == "cuda" else 1)
     encoder = PhotoEncoder(writer.settings, {key for job in jobs for key in job.keys}, device)
     failures: list[str] = []

@@ -14,12 +14,16 @@ from arca.cache.settings import ExpertSettings
 from arca.cache.tables import PADDING, Expressions, distinct
 
 
+TOKEN_MULTIPLE = 32
+
+
 class Phrases(NamedTuple):
-    """Phrases without their padding. T counts the real tokens of all B phrases, one phrase after another."""
+    """B phrases as T packed tokens, in the order of torch's `PackedSequence`: all first tokens, then all second ones."""
 
     vectors: Tensor  # [T, C] frozen word vectors
     trained_words: Tensor  # [T] rows of the run's own vocabulary; PADDING for other words
     slots: Tensor  # [T] each token's place in the flattened [B, L] grid
+    step_sizes: Tensor  # [L] how many tokens are first, second and so on; stays on the host
     mask: Tensor  # [B, L] true at real tokens
     subject_mask: Tensor  # [B, L] true within the subject
 
@@ -84,11 +88,13 @@ class Examples:
         tokens, spans = self.tokens[rows], self.subject_spans[rows]
         tokens = tokens[:, (tokens != PADDING).any(0)]
         mask, positions = tokens != PADDING, np.arange(tokens.shape[1])
-        words = self._send(tokens[mask])
+        slots, step_sizes = pack(mask)
+        words = self._send(tokens.ravel()[slots])
         phrases = Phrases(
             vectors=self.word_vectors[words],
             trained_words=self.trained_words[words],
-            slots=self._send(np.flatnonzero(mask)),
+            slots=self._send(slots),
+            step_sizes=torch.from_numpy(step_sizes),
             mask=self._send(mask),
             subject_mask=self._send((spans[:, :1] <= positions) & (positions < spans[:, 1:])),
         )
@@ -102,6 +108,18 @@ class Examples:
 
     def _send(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+
+def pack(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `slots` and `step_sizes` of `Phrases` for a [B, L] mask.
+
+    A little padding is kept to round T up, because the CPU backend builds new kernels for each size that it meets.
+    """
+    longest_first = np.argsort(-mask.sum(1), kind="stable")
+    kept = mask[longest_first]
+    kept.flat[np.flatnonzero(~kept)[: -kept.sum() % TOKEN_MULTIPLE]] = True
+    steps, rows = np.nonzero(kept.T)
+    return longest_first[rows] * mask.shape[1] + steps, kept.sum(0)
 
 
 def load_examples(

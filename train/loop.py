@@ -9,7 +9,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from arca.cache import ArcaError
-from arca.extract.devices import fast_precision
+from arca.extract.devices import fast_precision, reuse_freed_memory
 from arca.train.data import Batch, Examples
 from arca.train.losses import arca_losses
 from arca.train.model import Arca
@@ -29,6 +29,7 @@ def learning_rate(recipe: Recipe, epochs_done: float) -> float:
 
 class Trainer:
     def __init__(self, model: Arca, examples: Examples) -> None:
+        reuse_freed_memory()
         self.model, self.recipe, self.examples = model, model.recipe, examples
         self.optimizer = torch.optim.AdamW(
             model.parameters(), betas=BETAS, weight_decay=self.recipe.weight_decay, fused=True

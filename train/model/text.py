@@ -1,11 +1,12 @@
 """The textual encoder, Eq. 2 to 4.
 
 Two thirds of a padded batch are padding. So tokens stay packed as [T, D], and are laid out as [B, L, D] only for the
-cheap steps in which they meet each other.
+cheap steps in which they attend to each other or are pooled.
 """
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import PackedSequence
 
 from arca.cache.tables import PADDING
 from arca.train.data import Phrases
@@ -28,7 +29,9 @@ class SelfAttention(nn.Module):
     def forward(self, tokens: Tensor, phrases: Phrases) -> Tensor:
         projected = _pad(self.query_key_value(self.attention_norm(tokens)), phrases)
         query, key, value = projected.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        attended = nn.functional.scaled_dot_product_attention(query, key, value, phrases.mask[:, None, None])
+        # Written out: on a CPU the fused kernel's backward pass is seven times slower for sequences this short.
+        affinities = (query @ key.mT / key.shape[-1] ** 0.5).masked_fill(~phrases.mask[:, None, None], -torch.inf)
+        attended = affinities.softmax(-1) @ value
         tokens = tokens + self.dropout(self.attention_output(_pack(attended.transpose(1, 2).flatten(2), phrases)))
         return tokens + self.dropout(self.feed_forward(tokens))
 
@@ -41,7 +44,7 @@ class TextEncoder(nn.Module):
         # Trained words are offsets from the frozen vectors, so a word that training never saw keeps its meaning.
         self.word_offsets = nn.Parameter(torch.zeros(vocabulary_size + 1, word_width)) if recipe.train_words else None
         self.dropout = nn.Dropout(recipe.dropout)
-        self.lstm = nn.LSTM(word_width, width, batch_first=True)
+        self.lstm = nn.LSTM(word_width, width)
         self.layers = nn.ModuleList(
             SelfAttention(width, recipe.attention_heads, recipe.dropout) for _ in range(recipe.attention_layers)
         )
@@ -53,7 +56,8 @@ class TextEncoder(nn.Module):
         e = self.standardise(phrases.vectors)
         if self.word_offsets is not None:
             e = e + nn.functional.embedding(phrases.trained_words, self.word_offsets, PADDING)
-        z = _pack(self.lstm(_pad(self.dropout(e), phrases))[0], phrases).to(e.dtype)  # Eq. 2
+        with torch.autocast("cuda", enabled=False):  # keeps cuDNN from float16, in which gradients vanish
+            z = self.lstm(PackedSequence(self.dropout(e), phrases.step_sizes))[0].data.to(e.dtype)  # Eq. 2
         for layer in self.layers:
             z = layer(z, phrases)  # Eq. 3
         z = self.norm(z)

@@ -1,0 +1,53 @@
+"""Running the installed `arca` command as a user would, with a clock and a memory gauge."""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+ARCA = Path(sys.executable).with_name("arca")
+
+
+class Finished(NamedTuple):
+    stdout: str
+    log: list[tuple[float, str]]  # each line of stderr, with the second at which it came
+    seconds: float
+    peak_gb: float
+
+    def json(self):
+        return json.loads(self.stdout)
+
+
+def run(*command) -> Finished:
+    started = time.perf_counter()
+    with tempfile.TemporaryFile("w+") as stdout:
+        process = subprocess.Popen(map(str, command), stdout=stdout, stderr=subprocess.PIPE, text=True)
+        log = [(time.perf_counter() - started, line.rstrip()) for line in process.stderr]
+        _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            sys.exit("\n".join(line for _, line in log[-20:]))
+        stdout.seek(0)
+        return Finished(stdout.read(), log, time.perf_counter() - started, usage.ru_maxrss * 1024 / 1e9)
+
+
+def arca(*arguments) -> Finished:
+    return run(ARCA, *arguments)
+
+
+def parser(description: str) -> argparse.ArgumentParser:
+    options = argparse.ArgumentParser(description=description)
+    options.add_argument("material", type=Path, help="the folder that holds refcoco-mini/ and bench/")
+    options.add_argument("cache", type=Path, help="refcoco-mini's cache; made if it is not there")
+    options.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    return options
+
+
+def extract_refcoco_mini(options: argparse.Namespace) -> Finished:
+    data = options.material / "refcoco-mini"
+    where = "--images", data / "photos", "--out", options.cache, "--device", options.device
+    return arca("extract-features", data / "annotations.jsonl", *where)
