@@ -1,4 +1,4 @@
-"""Both phases beside their plain baselines, start-up left out. The sides take turns, so they share the machine's mood."""
+"""Both phases beside their plain baselines, start-up left out. The sides take turns, as a machine's speed drifts."""
 
 import json
 import re

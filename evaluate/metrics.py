@@ -14,7 +14,7 @@ def hits(predicted_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:
 
 def covered(anchors_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:
     """Whether any of [B, K, 4] anchors would be right. The share is recall@K, which bounds the accuracy."""
-    return hits(anchors_xyxy, true_xyxy[:, None]).any(1)
+    return np.asarray(hits(anchors_xyxy, true_xyxy[:, None]).any(1))
 
 
 def percent(flags: np.ndarray) -> float:

@@ -55,7 +55,7 @@ def tabulate(
     else:
         words = Words(strings(phrases.vocabulary), vectors.REGISTRY.load(settings).vectors(phrases.vocabulary))
     if (tokens := phrases.tokens[phrases.tokens != PADDING]).size:
-        unknown = ~words.vectors.any(axis=1)[tokens]
+        unknown = np.count_nonzero(words.vectors, axis=1)[tokens] == 0
         logger.info(
             f"{len(rows):,} phrases: {unknown.mean():.1%} of their words are unknown to {settings.name}, "
             f"and {phrases.cut.mean():.1%} of them were cut to {settings.max_tokens} words."

@@ -56,7 +56,7 @@ class Pixels:
         """[P, 3, height, width] from photos of one size."""
         steps = self.long_side / max(photos[0].size) / self.multiple
         width, height = (self.multiple * max(1, round(side * steps)) for side in photos[0].size)
-        resized = np.stack([photo.resize((width, height), Image.Resampling.BILINEAR) for photo in photos])
+        resized = np.array([photo.resize((width, height), Image.Resampling.BILINEAR) for photo in photos])
         pixels = (torch.from_numpy(resized).to(self.device) - self.mean) / self.std
         return pixels.to(fastest_dtype(self.device)).permute(0, 3, 1, 2)
 

@@ -13,12 +13,11 @@ from arca.cache.files import digest
 from arca.cache.settings import ExpertSettings
 from arca.cache.tables import PADDING, Expressions, distinct
 
-
 TOKEN_MULTIPLE = 32
 
 
 class Phrases(NamedTuple):
-    """B phrases as T packed tokens, in the order of torch's `PackedSequence`: all first tokens, then all second ones."""
+    """B phrases as T tokens, packed as in torch's `PackedSequence`: all first tokens, then all second ones."""
 
     vectors: Tensor  # [T, C] frozen word vectors
     trained_words: Tensor  # [T] rows of the run's own vocabulary; PADDING for other words

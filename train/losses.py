@@ -12,10 +12,11 @@ NEGATIVES_PER_PHOTO = 2
 def arca_losses(model: Arca, similarities: Similarities, own_photo: Tensor) -> dict[str, Tensor]:
     """The weighted terms of Eq. 12, whose sum is the loss."""
     recipe = model.recipe
-    contrast = contrast_across_photos if recipe.negatives == "batch" else contrast_within_photo
+    contrast = {"best": contrast_best, "bag": contrast_bags, "within_photo": contrast_within_photo}[recipe.contrast]
     terms = {"attribute": contrast(similarities.attribute, own_photo)}  # Eq. 9
-    if similarities.relation is not None:
-        terms["relation"] = contrast(similarities.relation.flatten(2), own_photo)  # Eq. 10
+    if (pairs := similarities.relation) is not None:
+        candidates = pairs.flatten(2) if recipe.relation_loss_on == "pairs" else relation_similarity(pairs)
+        terms["relation"] = contrast(candidates, own_photo)  # Eq. 10
     if model.enhancer and recipe.diversity_weight:
         terms["diversity"] = recipe.diversity_weight * diversity(model.enhancer.prototypes)
     own = similarities.within(own_photo)
@@ -25,7 +26,7 @@ def arca_losses(model: Arca, similarities: Similarities, own_photo: Tensor) -> d
     return terms
 
 
-def contrast_across_photos(scores: Tensor, own_photo: Tensor) -> Tensor:
+def contrast_best(scores: Tensor, own_photo: Tensor) -> Tensor:
     """InfoNCE on [B, P, candidates]: the own photo's best candidate against the best two of each other photo."""
     best = scores.topk(NEGATIVES_PER_PHOTO).values
     is_own = own_photo[:, None] == torch.arange(scores.shape[1], device=scores.device)
@@ -37,6 +38,11 @@ def contrast_within_photo(scores: Tensor, own_photo: Tensor) -> Tensor:
     """InfoNCE as printed, against the same photo's other candidates. It can only sharpen the model's own guess."""
     own = scores[torch.arange(len(scores), device=scores.device), own_photo]
     return nn.functional.cross_entropy(own, own.argmax(1))
+
+
+def contrast_bags(scores: Tensor, own_photo: Tensor) -> Tensor:
+    """All of the own photo's candidates against all of the batch's, so that an early wrong guess is not locked in."""
+    return nn.functional.cross_entropy(scores.logsumexp(2), own_photo)
 
 
 def diversity(prototypes: Tensor) -> Tensor:

@@ -46,7 +46,8 @@ class Recipe(Record):
     geometry_width: PositiveInt = 64
 
     # Losses
-    negatives: Literal["batch", "photo"] = "batch"
+    contrast: Literal["best", "bag", "within_photo"] = "best"
+    relation_loss_on: Literal["pairs", "anchors"] = "pairs"
     diversity_weight: NonNegativeFloat = 1.0
     consistency_weight: NonNegativeFloat = 1.0
     consistency_top_k: PositiveInt = 3
@@ -84,7 +85,14 @@ class Recipe(Record):
 
 RECIPES = {
     "default": Recipe(
-        width=128, attention_layers=0, geometry_width=32, epochs=10, learning_rate=2e-3, warmup_epochs=1.0
+        width=128,
+        attention_layers=0,
+        geometry_width=32,
+        contrast="bag",
+        relation_loss_on="anchors",
+        epochs=10,
+        learning_rate=2e-3,
+        warmup_epochs=1.0,
     ),
     "paper": Recipe(),
 }

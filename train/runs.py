@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self
 
@@ -115,22 +115,26 @@ class Run:
         return state, json.loads(notes["history"])
 
     def save_checkpoint(self, state: Mapping[str, Tensor], history: Sequence[Metrics]) -> None:
-        _write_tensors(self.path / CHECKPOINT, state, {"history": json.dumps(history)})
+        _write_tensors(self.path / CHECKPOINT, state, history=json.dumps(history))
 
     def finish(self, model: Arca) -> None:
         _write_tensors(self.path / WEIGHTS, model.state_dict())
         (self.path / CHECKPOINT).unlink(missing_ok=True)
 
 
-def _write_tensors(path: Path, tensors: Mapping[str, Tensor], notes: dict[str, str] | None = None) -> None:
-    # On a GPU the LSTM's weights share one buffer, which safetensors refuses.
-    publish(path, save({name: tensor.cpu() for name, tensor in tensors.items()}, notes))
+def _write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: str) -> None:
+    on_host = {name: tensor.cpu() for name, tensor in tensors.items()}
+    publish(path, save(on_host, {"checksum": _checksum(on_host), **notes}))
 
 
 def _read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    try:
-        with safe_open(path, "pt") as file:
-            names = file.keys()
-            return {name: file.get_tensor(name) for name in names}, file.metadata()
-    except SafetensorError as error:
-        raise ArcaError(f"{path} is damaged ({error}). Delete it, and run the same fit command again.") from error
+    with suppress(SafetensorError), safe_open(path, "pt") as file:
+        names, notes = file.keys(), file.metadata() or {}
+        tensors = {name: file.get_tensor(name) for name in names}
+        if notes.get("checksum") == _checksum(tensors):
+            return tensors, notes
+    raise ArcaError(f"{path} is damaged. Delete it, and run the same fit command again.")
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    return digest(part for name in sorted(tensors) for part in (name, tensors[name].numpy().tobytes()))

@@ -11,7 +11,7 @@ class AttributeEnhancer(nn.Module):
         super().__init__()
         self.prototypes = nn.Parameter(torch.randn(prototypes, width) / width**0.5)
         self.gate = mlp(2 * width, width, width)
-        self.norm = nn.LayerNorm(width)
+        self.norm = nn.LayerNorm(width, bias=False)  # a bias would move the scores of all anchors alike
 
     def forward(self, anchors: Tensor) -> Tensor:
         """â [..., D] from ã [..., D]."""

@@ -1,0 +1,35 @@
+import pytest
+from click.testing import CliRunner
+
+import scenes
+import tiny_models
+from arca.pipeline import main
+from arca.train import fit
+from project import Project
+
+
+@pytest.fixture(scope="session")
+def models(tmp_path_factory):
+    """Folders with the real architectures, shrunk and seeded."""
+    return tiny_models.save_all(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture
+def project(tmp_path, models):
+    return Project(tmp_path, models)
+
+
+@pytest.fixture(scope="session")
+def scene_cache(tmp_path_factory):
+    return scenes.write_cache(tmp_path_factory.mktemp("scenes") / "cache", scenes.generate(train=60, val=12))
+
+
+@pytest.fixture(scope="session")
+def scene_run(tmp_path_factory, scene_cache):
+    return fit(scene_cache, out=tmp_path_factory.mktemp("runs") / "run", settings=scenes.SMALL, epochs=3)
+
+
+@pytest.fixture
+def arca():
+    """Runs a command line in this process. An exception that a user would see as a traceback fails the test."""
+    return lambda *arguments: CliRunner().invoke(main, list(map(str, arguments)), catch_exceptions=False)

@@ -1,0 +1,239 @@
+"""`extract_features` with miniature models: what it computes, what it reuses, and what it refuses."""
+
+import os
+import shutil
+from collections import Counter
+
+import numpy as np
+import pytest
+
+from arca.cache import ArcaError, Cache
+from arca.cache.files import sole_writer
+from arca.extract import workers
+from arca.extract.sources import Registry
+from project import features_of, noise_photo, snapshot
+
+
+@pytest.fixture
+def work(monkeypatch):
+    """Returns the models loaded and the number of photos decoded since it was last called."""
+    events, load, load_photo = [], Registry.load, workers.load_photo
+    monkeypatch.setattr(
+        Registry, "load", lambda self, model, *rest: events.append(model.name) or load(self, model, *rest)
+    )
+    monkeypatch.setattr(workers, "load_photo", lambda *arguments: events.append("photos") or load_photo(*arguments))
+
+    def since():
+        counts = Counter(events)
+        events.clear()
+        return counts
+
+    return since
+
+
+def test_the_cache_holds_the_rows_and_their_photos_features(project):
+    cache = Cache(project.extract())
+    rows, anchors = cache.expressions, cache.anchors(cache.photos.ids)
+    assert rows.texts.tolist() == [row["text"] for row in project.rows]
+    assert cache.photos.names[rows.photos].tolist() == [row["image"] for row in project.rows]
+    assert cache.words.words[rows.tokens[1, :5]].tolist() == ["the", "cup", "by", "a", ""]
+    assert rows.subject_spans[1].tolist() == [1, 2]
+    assert rows.boxes_xyxy[0].tolist() == [5, 6, 45, 36]
+    assert cache.photos.sizes[:2].tolist() == [[70, 90], [96, 64]]
+    assert cache.settings.detector.classes == ("cat", "dog", "cup")
+    assert anchors.features.shape == (6, 5, 32)
+    assert (anchors.boxes_xyxy[..., 2:] <= cache.photos.sizes[:, None]).all()
+    assert cache.expert_features(cache.settings.experts[0], cache.photos.ids).shape == (6, 5, 16)
+
+
+def test_hdf5_and_zarr_hold_the_same(project):
+    hdf5, zarr = (project.extract(store=store, out=project.root / store) for store in ("hdf5", "zarr"))
+    np.testing.assert_equal(features_of(zarr), features_of(hdf5))
+    np.testing.assert_equal(vars(Cache(zarr).expressions), vars(Cache(hdf5).expressions))
+    assert Cache(project.extract(out=zarr)).manifest.store == "zarr"
+
+
+@pytest.mark.parametrize("store", ["hdf5", "zarr"])
+def test_only_what_is_new_is_computed(project, work, store):
+    project.extract(store=store)
+    assert work() == {"tiny-bert": 1, "tiny-detr": 1, "tiny-dinov2": 1, "photos": 6}
+
+    before = snapshot(project.cache)
+    project.extract()
+    assert not work()
+    assert snapshot(project.cache) == before
+
+    project.rows[0]["text"] = "new words"
+    project.extract()
+    assert work() == {"tiny-bert": 1}
+
+    project.add_photo(6)
+    project.extract()
+    assert work() == {"tiny-bert": 1, "tiny-detr": 1, "tiny-dinov2": 1, "photos": 1}
+
+    project.extract(experts=[str(project.models["other-dinov2"])])
+    assert work() == {"other-dinov2": 1, "photos": 7}
+
+    both = [str(project.models[name]) for name in ("dinov2", "other-dinov2")]
+    np.testing.assert_equal(
+        features_of(project.cache), features_of(project.extract(out=project.root / "new", experts=both))
+    )
+
+
+def test_another_file_replaces_the_expressions_and_keeps_the_features(project, work):
+    project.extract()
+    all_rows, project.rows = project.rows, project.rows[:2]
+    assert len(Cache(project.extract()).expressions) == 2
+    project.rows = all_rows
+    assert len(Cache(project.extract()).expressions) == 12
+    assert work()["photos"] == 6
+    assert len(list((project.cache / "shards").glob("expressions-*"))) == 1
+
+
+def test_a_photo_is_known_by_its_bytes(project, work):
+    first, second = project.photos / "first.bmp", project.photos / "copy.bmp"
+    noise_photo(10).save(first)
+    shutil.copy(first, second)
+    project.rows = [{"image": path.name, "text": "dog"} for path in (first, second)]
+    old = features_of(project.extract())["features"]
+    assert work()["photos"] == 1
+
+    status = first.stat()
+    noise_photo(11).save(first)  # the same length, and then the same date
+    os.utime(first, ns=(status.st_atime_ns, status.st_mtime_ns))
+    new = features_of(project.extract())["features"]
+    assert work()["photos"] == 1
+    assert [np.array_equal(*pair) for pair in zip(old, new, strict=True)] == [True, False]
+
+
+def test_an_interrupted_extraction_keeps_its_work_and_resumes(project, work, monkeypatch):
+    def interrupt(bar, photos):
+        bar.n += photos
+        if bar.n == 4:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(workers, "SHARD_PHOTOS", 3)
+        patch.setattr(workers.tqdm, "update", interrupt)
+        with pytest.raises(KeyboardInterrupt):
+            project.extract(device="cpu")
+    with pytest.raises(ArcaError, match="did not finish"):
+        Cache(project.cache)
+    (leftover := project.cache / "shards" / f"anchors-{'0' * 16}.h5.partial").write_text("half")
+    work()
+    project.extract(device="cpu")
+    assert work()["photos"] == 2
+    assert not leftover.exists()
+    np.testing.assert_equal(
+        features_of(project.cache), features_of(project.extract(out=project.root / "new", device="cpu"))
+    )
+
+
+@pytest.mark.parametrize(("kind", "photos"), [("anchors", 2), ("expert", 2), ("words", 0), ("expressions", 0)])
+def test_only_a_damaged_shard_is_recomputed(project, work, monkeypatch, kind, photos):
+    monkeypatch.setattr(workers, "SHARD_PHOTOS", 2)
+    before = features_of(project.extract(device="cpu"))
+    next((project.cache / "shards").glob(f"{kind}-*")).write_text("damaged")
+    work()
+    np.testing.assert_equal(features_of(project.extract(device="cpu")), before)
+    assert work()["photos"] == photos
+
+
+def test_other_settings_are_refused_by_name(project, work):
+    project.extract()
+    before = snapshot(project.cache)
+    namesake = shutil.copytree(project.models["other-dinov2"], project.root / "tiny-dinov2")
+    work()
+    for changes, message in [
+        ({"top_k": 4}, "detector.top_k is 5, not 4"),
+        ({"size": 128}, "detector.size is 96, not 128"),
+        ({"detector": str(project.models["other-detr"])}, "detector.weights_sha256"),
+        ({"experts": [str(namesake)]}, "experts.tiny-dinov2.weights_sha256"),
+        ({"words": str(project.models["other-bert"])}, "text.weights_sha256"),
+        ({"store": "zarr"}, 'store is "hdf5", not "zarr"'),
+    ]:
+        with pytest.raises(ArcaError, match=message):
+            project.extract(**changes)
+    assert not work()
+    assert snapshot(project.cache) == before
+
+
+def test_moving_the_cache_the_photos_and_the_models_costs_nothing(project, work):
+    project.extract()
+    work()
+    cache = shutil.move(project.cache, project.root / "moved")
+    photos = shutil.copytree(project.photos, project.root / "copies")
+    detector, expert = (str(shutil.copytree(project.models[name], project.root / name)) for name in ("detr", "dinov2"))
+    project.extract(out=cache, images=photos, detector=detector, experts=[expert])
+    assert not work()
+    assert [expert.name for expert in Cache(cache).settings.experts] == ["tiny-dinov2"]
+
+
+def test_all_missing_and_unreadable_photos_are_named_before_any_model_loads(project, work):
+    (project.photos / "1.png").unlink()
+    (project.photos / "3.png").write_text("not a photo")
+    message = r"(?s)2 of 6 photos.*1\.png: No such file.*rows\.jsonl, line 3.*3\.png: not in an image format.*line 7"
+    with pytest.raises(ArcaError, match=message):
+        project.extract()
+    assert not work()
+    assert not project.cache.exists()
+
+
+def test_a_cut_off_photo_costs_no_other(project, work):
+    noise_photo(0, (300, 200)).save(path := project.photos / "cut.jpg")
+    path.write_bytes(path.read_bytes()[:1500])
+    project.rows.insert(0, {"image": "cut.jpg", "text": "dog"})
+    with pytest.raises(ArcaError, match=r"(?s)could not be decoded.*cut\.jpg: .*truncated"):
+        project.extract()
+    work()
+    del project.rows[0]
+    assert len(Cache(project.extract()).photos) == 6
+    assert not work()["photos"]
+
+
+def test_a_box_may_overhang_only_a_little(project):
+    project.rows[0]["bbox"], project.rows[1]["bbox"] = [-2, 50, 30, 43], [40, 50, 65, 85]
+    with pytest.raises(ArcaError, match=r"photo's pixels\.\n.*line 2: bbox .* 70 x 90$"):
+        project.extract()
+
+
+def test_a_bare_folder_gives_train_rows_without_text_but_never_replaces_expressions(project):
+    (project.photos / "notes.txt").write_text("no photo")
+    (project.photos / "._0.png").write_text("left by macOS")
+    rows = Cache(project.extract(annotations=[])).expressions
+    assert (len(rows), rows.has_phrase.any(), set(rows.splits)) == (6, False, {"train"})
+    project.extract()
+    with pytest.raises(ArcaError, match="has expressions"):
+        project.extract(annotations=[])
+
+
+def test_a_limit_takes_photos_from_every_split(project):
+    cache = Cache(project.extract(limit=3))
+    assert cache.photos.names.tolist() == ["0.png", "1.png", "4.png"]
+    assert cache.splits == ["train", "val"]
+
+
+def test_a_folder_of_other_things_or_in_use_is_refused(project):
+    with pytest.raises(ArcaError, match="is not a cache"):
+        project.extract(out=project.photos)
+    with sole_writer(project.cache), pytest.raises(ArcaError, match="Another process"):
+        project.extract()
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"preset": "papr"}, "no preset 'papr'"),
+        ({"detector": "dert"}, "no detector 'dert'. Did you mean 'detr'"),
+        ({"top_k": 0}, "top_k: "),
+        ({"top_k": 25}, "has 24 queries"),
+        ({"store": "csv"}, "no store 'csv'"),
+        ({"device": "tpu"}, "'tpu' is not available"),
+        ({"images": "nowhere"}, "nowhere is not a folder"),
+        ({"annotations": "nowhere.jsonl"}, "nowhere.jsonl does not exist"),
+    ],
+)
+def test_a_mistaken_option_is_named_and_binds_nothing(project, changes, message):
+    with pytest.raises(ArcaError, match=message):
+        project.extract(**changes)
+    assert len(Cache(project.extract()).photos) == 6

@@ -1,0 +1,58 @@
+"""One pass through the default preset's trained models, which are downloaded on first use."""
+
+import json
+
+import numpy as np
+import pytest
+from PIL import Image
+from skimage import data
+
+from arca.cache import Cache
+from arca.cache.boxes import iou
+from arca.extract import extract_features
+
+BOXES_XYXY = {"cat": [30, 150, 330, 350], "person": [420, 40, 630, 340]}
+
+
+@pytest.fixture(scope="module")
+def cache(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("real")
+    photo = Image.new("RGB", (660, 380), "gray")
+    photo.paste(Image.fromarray(data.chelsea()).resize((300, 200)), (30, 150))
+    photo.paste(Image.fromarray(data.astronaut()).crop((15, 10, 370, 512)).resize((210, 300)), (420, 40))
+    photo.save(folder / "scene.png")
+    photo.transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(folder / "mirrored.png")
+    rows = [{"image": "scene.png", "text": "cat kitten"}, {"image": "mirrored.png", "text": "bus"}]
+    (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    return Cache(extract_features(folder / "rows.jsonl", images=folder, out=folder / "cache"))
+
+
+def most_confident(cache, anchors, name):
+    return (anchors.objectness * (anchors.classes == cache.settings.detector.classes.index(name))).argmax(1)
+
+
+def cosine(first, second):
+    first, second = first.astype(float), second.astype(float)
+    return first @ second / np.linalg.norm(first) / np.linalg.norm(second)
+
+
+@pytest.mark.parametrize("name", BOXES_XYXY)
+def test_detr_finds_each_thing_where_it_was_put(cache, name):
+    anchors = cache.anchors(cache.photos.ids)
+    anchor = most_confident(cache, anchors, name)[0]
+    assert anchors.features.shape == (2, 17, 256)
+    assert anchors.objectness[0, anchor] > 0.8
+    assert iou(anchors.boxes_xyxy[0, anchor], np.array(BOXES_XYXY[name])) > 0.7
+
+
+def test_dinov2_describes_what_is_in_the_box_wherever_that_is(cache):
+    anchors = cache.anchors(cache.photos.ids)
+    features = cache.expert_features(cache.settings.expert("dinov2-small"), cache.photos.ids)
+    cats, people = (features[[0, 1], most_confident(cache, anchors, name)] for name in ("cat", "person"))
+    same_thing, same_place = (cosine(*cats), cosine(*people)), (cosine(cats[0], people[1]), cosine(cats[1], people[0]))
+    assert min(same_thing) > 2 * max(same_place)
+
+
+def test_minilm_knows_what_words_mean(cache):
+    vectors = dict(zip(cache.words.words.tolist(), cache.words.vectors, strict=True))
+    assert cosine(vectors["cat"], vectors["kitten"]) > cosine(vectors["cat"], vectors["bus"]) + 0.2

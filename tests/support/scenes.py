@@ -1,0 +1,86 @@
+"""Generated scenes, written as a cache. An anchor's features tell its kind and colour, and never its place."""
+
+import zlib
+from typing import NamedTuple
+
+import numpy as np
+
+from arca.cache.boxes import xyxy_to_xywh
+from arca.cache.settings import ANCHORS, DetectorSettings, ExpertSettings, FeatureSettings, TextSettings
+from arca.cache.tables import AnchorFeatures, Anchors, Photos, Words, strings
+from arca.cache.writer import CacheWriter
+from arca.extract.annotations import Row
+from arca.extract.expressions import tabulate
+from arca.extract.text.tokens import tokenize
+
+KINDS = ["cup", "cat", "dog", "vase", "book", "lamp"]
+COLOURS = ["red", "green", "blue", "yellow", "black", "white", "pink", "brown"]
+COUNT, SIZE = 4, (400, 200)
+SMALL = {"width": 32, "prototypes": 8, "geometry_width": 16, "attention_layers": 1, "attention_heads": 2}
+
+MADE_UP = {"source": "generated", "family": "generated"}
+SETTINGS = FeatureSettings(
+    detector=DetectorSettings(
+        name="kinds", weights_sha256="0", size=400, top_k=COUNT, nms_iou=0.6, classes=KINDS, **MADE_UP
+    ),
+    experts=[ExpertSettings(name=name, weights_sha256=name, size=400, **MADE_UP) for name in ("colours", "noise")],
+    text=TextSettings(name="words", weights_sha256="0", max_tokens=15, spans="rules", **MADE_UP),
+)
+
+
+class Scene(NamedTuple):
+    name: str
+    kinds: np.ndarray
+    colours: np.ndarray
+    boxes_xyxy: np.ndarray
+    rows: list[Row]
+
+
+def generate(train, val):
+    return [_scene(split, number) for split, count in (("val", val), ("train", train)) for number in range(count)]
+
+
+def _scene(split, number):
+    """Four things of different colours in a row. In val, two of a kind stand on either side of the landmark."""
+    name = f"{split}-{number}"
+    random = _random(name)
+    kinds, colours = random.permutation(len(KINDS))[:COUNT], random.permutation(len(COLOURS))[:COUNT]
+    if split == "val":
+        kinds[2] = kinds[0]
+        target, landmark = random.choice([0, 2]), 1
+    else:
+        target, landmark, twin, other = random.permutation(COUNT)
+        kinds[twin] = kinds[random.choice([target, other, twin])]  # often, two of a kind
+    corners = np.stack([100 * np.arange(COUNT) + random.integers(0, 30, COUNT), random.integers(0, 120, COUNT)], 1)
+    boxes_xyxy = np.concatenate([corners, corners + random.integers(40, 70, (COUNT, 2))], 1).astype(np.float32)
+    kind, side = KINDS[kinds[target]], "left" if target < landmark else "right"
+    texts = {
+        "attribute": f"the {COLOURS[colours[target]]} {kind}",
+        "relation": f"the {kind} {side} of the {KINDS[kinds[landmark]]}",
+    }
+    bbox = xyxy_to_xywh(boxes_xyxy[target]).tolist()
+    rows = [Row("", name, text, bbox, split, dataset) for dataset, text in texts.items()]
+    order = random.permutation(COUNT)
+    return Scene(name, kinds[order], colours[order], boxes_xyxy[order], rows)
+
+
+def write_cache(path, scenes, store="hdf5", settings=SETTINGS):
+    names, rows = strings(scene.name for scene in scenes), [row for scene in scenes for row in scene.rows]
+    photos = Photos(names, names, np.tile(SIZE, (len(names), 1)), np.zeros((len(names), 3), np.int64))
+    vocabulary = tokenize([row.text for row in rows], settings.text).vocabulary
+    words = Words(strings(vocabulary), np.stack([_random(word).normal(size=16) for word in vocabulary], dtype="f4"))
+    kinds, colours = np.stack([scene.kinds for scene in scenes]), np.stack([scene.colours for scene in scenes])
+    noise = np.stack([_random(scene.name).normal(0, 0.05, (COUNT, 8)) for scene in scenes])
+    boxes_xyxy = np.stack([scene.boxes_xyxy for scene in scenes])
+    tables = {ANCHORS: Anchors(names, (np.eye(8)[kinds] + noise).astype("f2"), boxes_xyxy, np.ones(kinds.shape), kinds)}
+    for expert, features in zip(settings.experts, (np.eye(8)[colours] + noise, noise[..., :6]), strict=False):
+        tables[expert.key] = AnchorFeatures(names, features.astype("f2"))
+    with CacheWriter.open(path, settings, store) as writer:
+        writer.add(tables)
+        expressions, words = tabulate(rows, photos, settings.text, words)
+        writer.finish(expressions, photos, words)
+    return path
+
+
+def _random(text):
+    return np.random.default_rng(zlib.crc32(text.encode()))

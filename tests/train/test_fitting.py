@@ -1,0 +1,139 @@
+import dataclasses
+import json
+
+import pytest
+import torch
+
+import scenes
+from arca.cache import ArcaError
+from arca.cache.files import sole_writer
+from arca.evaluate import ValScores, score_splits
+from arca.train import fit, fitting, loop
+from arca.train.runs import Run
+from project import snapshot
+
+
+def weights(cache, out, settings=None, **options):
+    run = fit(cache, out=out, settings=scenes.SMALL | (settings or {}), device="cpu", **{"epochs": 3} | options)
+    return (run / "weights.safetensors").read_bytes()
+
+
+def test_the_seed_alone_decides_the_weights(scene_cache, tmp_path):
+    first = weights(scene_cache, tmp_path / "first")
+    torch.manual_seed(99)
+    assert weights(scene_cache, tmp_path / "again", on_epoch=ValScores()) == first
+    assert weights(scene_cache, tmp_path / "other", seed=1) != first
+
+
+def test_the_callers_random_numbers_are_left_alone(scene_cache, tmp_path):
+    before = torch.get_rng_state()
+    weights(scene_cache, tmp_path)
+    assert torch.equal(torch.get_rng_state(), before)
+
+
+@pytest.mark.parametrize("train_words", [False, True])
+def test_boxes_and_val_rows_change_no_weight(tmp_path, train_words):
+    whole = scenes.generate(train=40, val=8)
+    whole[0].rows.append(dataclasses.replace(whole[0].rows[0], text="aardvark beside zebra"))
+    bare = [scene._replace(rows=[dataclasses.replace(row, bbox=None) for row in scene.rows]) for scene in whole[8:]]
+    caches = scenes.write_cache(tmp_path / "whole", whole), scenes.write_cache(tmp_path / "bare", bare, "zarr")
+    with_them, without = (weights(cache, f"{cache}-run", {"train_words": train_words}) for cache in caches)
+    assert with_them == without
+    assert Run(tmp_path / "whole-run").record.identity() == Run(tmp_path / "bare-run").record.identity()
+
+
+def test_an_interrupted_fit_resumes_to_the_same_weights(scene_cache, tmp_path, monkeypatch):
+    monkeypatch.setattr(fitting, "CHECKPOINT_SECONDS", 0)
+
+    def interrupt(run, model, epoch):
+        if epoch == 3:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        weights(scene_cache, tmp_path / "broken", on_epoch=interrupt)
+    with pytest.raises(ArcaError, match="did not finish"):
+        score_splits(tmp_path / "broken")
+    trained = []
+    resumed = weights(scene_cache, tmp_path / "broken", on_epoch=lambda run, model, epoch: trained.append(epoch))
+
+    assert trained == [3]
+    assert resumed == weights(scene_cache, tmp_path / "unbroken")
+    assert [metrics["epoch"] for metrics in Run(tmp_path / "broken").metrics()] == [1, 2, 3]
+    assert not (tmp_path / "broken/checkpoint.safetensors").exists()
+
+
+def test_a_finished_run_is_not_trained_again(scene_cache, tmp_path):
+    weights(scene_cache, tmp_path)
+    before = snapshot(tmp_path)
+    weights(scene_cache, tmp_path, on_epoch=lambda *_: pytest.fail("trained again"))
+    assert snapshot(tmp_path) == before
+
+
+def test_a_folder_with_another_run_is_refused_and_kept(scene_cache, tmp_path, monkeypatch):
+    run = tmp_path / "run"
+    weights(scene_cache, run)
+    before = snapshot(run)
+    with pytest.raises(ArcaError, match=r"(?s)run holds another run.*recipe\.seed is 0, not 1"):
+        weights(scene_cache, run, seed=1)
+    with pytest.raises(ArcaError, match="rows_sha256"):
+        weights(scenes.write_cache(tmp_path / "fewer", scenes.generate(train=59, val=0)), run)
+    monkeypatch.setattr(fitting, "code_digest", lambda: "edited")
+    with pytest.raises(ArcaError, match="code_sha256"):
+        weights(scene_cache, run)
+    assert snapshot(run) == before
+
+
+def test_a_folder_of_other_things_or_in_use_is_refused(scene_cache, tmp_path):
+    with sole_writer(tmp_path), pytest.raises(ArcaError, match="Another process"):
+        weights(scene_cache, tmp_path)
+    (tmp_path / "metrics.jsonl").write_text("mine")
+    with pytest.raises(ArcaError, match="is not a run"):
+        weights(scene_cache, tmp_path)
+    assert (tmp_path / "metrics.jsonl").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("train", "options", "message"),
+    [
+        (0, {}, "no split 'train'.*Choose from: val"),
+        (1, {}, "The split 'train' .* needs at least 2"),
+        (4, {"datasets": ["relations"]}, "no data set 'relations'. Did you mean 'relation'"),
+        (4, {"settings": {"experts": "depth"}}, "no cached expert 'depth'.*colours, noise"),
+        (4, {"device": "cuda:99"}, "'cuda:99' is not available"),
+    ],
+)
+def test_what_cannot_be_trained_on_is_named_before_anything_is_written(tmp_path, train, options, message):
+    cache = scenes.write_cache(tmp_path / "cache", scenes.generate(train=train, val=2))
+    with pytest.raises(ArcaError, match=message):
+        fit(cache, out=tmp_path / "run", **options)
+    assert not (tmp_path / "run").exists()
+
+
+def test_a_loss_that_is_not_finite_stops_the_fit(scene_cache, tmp_path, monkeypatch):
+    monkeypatch.setattr(loop, "learning_rate", lambda *_: 1e30)
+    with pytest.raises(ArcaError, match="The loss became"):
+        weights(scene_cache, tmp_path)
+    assert not Run(tmp_path).finished
+
+
+@pytest.mark.parametrize(
+    ("settings", "losses"),
+    [
+        ({"enhancer": False}, {"attribute", "relation", "consistency"}),
+        ({"relation_encoder": False}, {"attribute", "diversity"}),
+        ({"diversity_weight": 0, "consistency_weight": 0}, {"attribute", "relation"}),
+        ({"experts": "none", "train_words": True}, {"attribute", "relation", "diversity", "consistency"}),
+    ],
+)
+def test_parts_can_be_switched_off(scene_cache, tmp_path, settings, losses):
+    weights(scene_cache, tmp_path, settings, epochs=1, datasets=["relation"], on_epoch=ValScores())
+    metrics = json.loads((tmp_path / "metrics.jsonl").read_text())
+    assert {name.removesuffix("_loss") for name in metrics if name.endswith("_loss")} == losses
+    assert metrics["val_accuracy"] == score_splits(tmp_path)["splits"]["val"]["accuracy"]
+    assert Run(tmp_path).record.expressions == 60
+
+
+def test_trained_words_move_only_the_words_of_train_rows(scene_cache, tmp_path):
+    weights(scene_cache, tmp_path, {"train_words": True})
+    offsets = Run(tmp_path).load_model(torch.device("cpu")).text.word_offsets
+    assert offsets.any(1).tolist() == [False] + [True] * len(Run(tmp_path).record.vocabulary)
