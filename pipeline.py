@@ -5,6 +5,7 @@ Imports wait until a command runs, so that `--help` answers at once.
 
 import json
 import logging
+import re
 import shlex
 from pathlib import Path
 from typing import Any
@@ -35,6 +36,11 @@ class Commands(click.Group):
             raise  # click ends quietly
         except (ArcaError, OSError) as error:
             raise click.ClickException(str(error)) from error
+        except (MemoryError, RuntimeError) as error:
+            if isinstance(error, RuntimeError) and not re.search("out of memory|can't allocate memory", str(error)):
+                raise
+            remedy = "Try a smaller --size, batch_size or width, or --device cpu."
+            raise click.ClickException(f"Out of memory. {remedy}") from error
 
 
 @click.group(cls=Commands, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110})

@@ -3,7 +3,7 @@
 from pydantic import Field
 
 from arca.cache.records import FolderRecord, Record
-from arca.cache.settings import FeatureSettings
+from arca.cache.settings import ExpertSettings, FeatureSettings
 from arca.cache.shards import Shard
 
 
@@ -22,9 +22,15 @@ class Manifest(FolderRecord):
 
     format_version: int = 1
     store: str
-    settings: FeatureSettings
+    settings: FeatureSettings  # with the experts that were named last, which a fit reads by default
+    earlier_experts: tuple[ExpertSettings, ...] = ()  # kept, but not computed for photos that came later
     contents: Contents | None = None
     features: dict[str, tuple[Shard, ...]] = Field(default_factory=dict)  # under `ANCHORS`, or an expert's key
+
+    @property
+    def stored(self) -> FeatureSettings:
+        """The settings with every expert that has features here."""
+        return self.settings.with_experts((*self.settings.experts, *self.earlier_experts))
 
     def shards(self) -> list[Shard]:
         tables = [self.contents.expressions, self.contents.photos, self.contents.words] if self.contents else []

@@ -26,7 +26,7 @@ class Cache:
         self.shards = ShardFolder(self.path, self.manifest.store)
         contents = self.manifest.contents
         if contents is None:
-            raise _unfinished(self.path)
+            raise ArcaError(f"The extraction into {path} did not finish. Run the same extract-features command again.")
         self.expressions = self.shards.read(contents.expressions, Expressions)
         self.photos = self.shards.read(contents.photos, Photos)
         self.words = self.shards.read(contents.words, Words)
@@ -46,17 +46,18 @@ class Cache:
         return self.photos.take(rows.photos[first_rows]), numbers
 
     def anchors(self, photo_ids: np.ndarray) -> Anchors:
-        return self._features(ANCHORS, Anchors, photo_ids)
+        return self._features(ANCHORS, Anchors, photo_ids, "Run extract-features again.")
 
     def expert_features(self, expert: ExpertSettings, photo_ids: np.ndarray) -> np.ndarray:
         """[P, K, C], in the order of the same photos' anchors."""
-        return self._features(expert.key, AnchorFeatures, photo_ids).features
+        remedy = f"Run extract-features again with --expert {expert.source}."
+        return self._features(expert.key, AnchorFeatures, photo_ids, remedy).features
 
-    def _features(self, key: str, table: type[F], photo_ids: np.ndarray) -> F:
+    def _features(self, key: str, table: type[F], photo_ids: np.ndarray, remedy: str) -> F:
         tables = (self.shards.read(shard, table) for shard in self.manifest.features.get(key, ()))
         found = gather(tables, photo_ids)
         if found is None:
-            raise _unfinished(self.path)
+            raise ArcaError(f"{self.path} lacks features for some of these photos. {remedy}")
         return found
 
     def _among(self, column: np.ndarray, names: Iterable[str], kind: str) -> np.ndarray:
@@ -84,7 +85,3 @@ def gather(tables: Iterable[F], photo_ids: np.ndarray) -> F | None:
             found = type(table)(**columns)
             return found if len(first) == len(photo_ids) else found.take(first[numbers])
     return None
-
-
-def _unfinished(path: Path) -> ArcaError:
-    return ArcaError(f"The extraction into {path} did not finish. Run the same extract-features command again.")

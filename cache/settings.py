@@ -48,11 +48,20 @@ class FeatureSettings(Record):
     detector: DetectorSettings
     experts: tuple[ExpertSettings, ...]
     text: TextSettings
+    # Whoever changes how photos are decoded and resized, or how the models are quantised, changes these.
+    preprocessing: str = "upright RGB, whole photo, bilinear"
+    quantisation: str = "none"
+
+    def identity(self) -> dict[str, Any]:
+        """All that must agree between caches. Experts come and go, and are told apart by their keys."""
+        return self.model_dump(exclude={"experts"}) | {
+            "detector": self.detector.identity(),
+            "text": self.text.identity(),
+        }
 
     def conflicts(self, wanted: Self) -> list[str]:
         """Where `wanted` contradicts these settings. An expert that only one side has contradicts nothing."""
-        lines = differences(self.detector.identity(), wanted.detector.identity(), "detector.")
-        lines += differences(self.text.identity(), wanted.text.identity(), "text.")
+        lines = differences(self.identity(), wanted.identity())
         namesakes = {expert.name: expert for expert in self.experts}
         for expert in self.lacks(wanted):
             if expert.name in namesakes:

@@ -43,7 +43,7 @@ class CacheWriter:
             manifest = existing_manifest(path) or Manifest(store=store or "hdf5", settings=settings)
             if not manifest.features:  # nothing was computed yet, so nothing binds us
                 manifest = Manifest(store=store or manifest.store, settings=settings)
-            conflicts = manifest.settings.conflicts(settings)
+            conflicts = manifest.stored.conflicts(settings)
             if store not in (None, manifest.store):
                 conflicts.append(f'store is "{manifest.store}", not "{store}"')
             if conflicts:
@@ -55,11 +55,12 @@ class CacheWriter:
     def __init__(self, path: Path, manifest: Manifest, settings: FeatureSettings) -> None:
         self.path, self.manifest = path, manifest
         self.shards = ShardFolder(path, manifest.store)
-        # An expert stays once it is cached, and keeps its name. Only the place of its weights may be news.
-        experts = {expert.key: expert for expert in manifest.settings.experts} if manifest.contents else {}
-        for expert in settings.experts:
-            experts[expert.key] = experts.get(expert.key, expert).model_copy(update={"source": expert.source})
-        self.settings = settings.with_experts(experts.values())
+        # An expert keeps the name under which it was first cached, even if its folder is renamed.
+        names = {expert.key: expert.name for expert in manifest.stored.experts}
+        named = {
+            each.key: each.model_copy(update={"name": names.get(each.key, each.name)}) for each in settings.experts
+        }
+        self.settings = settings.with_experts(named.values())
         self.stored_ids: dict[str, set[str]] = defaultdict(set)
         self.anchor_boxes: dict[str, np.ndarray] = {}
         keys = sorted(manifest.features, key=lambda key: key != ANCHORS)
@@ -86,7 +87,8 @@ class CacheWriter:
             words=self.shards.write("words", words),
             has_phrases=bool(expressions.has_phrase.any()),
         )
-        self._commit(contents=contents, settings=self.settings)
+        earlier = tuple(each for each in self.settings.lacks(self.manifest.stored) if self.stored_ids[each.key])
+        self._commit(contents=contents, settings=self.settings, earlier_experts=earlier)
         self.shards.keep_only(self.manifest.shards())
 
     def _adopt(self, key: str, shard: Shard) -> bool:

@@ -13,8 +13,8 @@ from arca.cache.files import publish, require_own_folder
 from arca.extract.devices import pick_device
 from arca.train.runs import code_digest
 
-CREDITS = "CREDITS.txt"
-CREDITS_TEXT = """The photos here are collages of these, which come with scikit-image:
+ABOUT = "about-arca-demo.txt"  # also marks the folder as ours
+CREDITS = """The photos here are collages of these, which come with scikit-image:
 astronaut: NASA, public domain. cat: Stefan van der Walt, CC0. coffee: Rachel Michetti, CC0.
 camera: Lav Varshney, CC0. brick and gravel: CC0Textures, CC0.
 The phrases and boxes are generated.
@@ -56,8 +56,11 @@ def prepare_demo(folder: Path, device: str | None = None) -> list[list[str]]:
 
 def compose_data(folder: Path) -> tuple[Path, Path]:
     """Write the annotation file and the folder of photos, and return their paths. Train rows have no box."""
-    require_own_folder(folder, CREDITS, "a demo folder")
-    publish(folder / CREDITS, CREDITS_TEXT)
+    require_own_folder(folder, ABOUT, "a demo folder")
+    annotations, photos = folder / "annotations.jsonl", folder / "photos"
+    if annotations.exists():  # written last, and perhaps edited since
+        return annotations, photos
+    publish(folder / ABOUT, CREDITS)
     chance = random.Random(0)
     cutouts = {thing: _photo(thing.photo).crop(thing.crop_xyxy) for thing in THINGS}
     backgrounds = [_photo("brick"), _photo("gravel")]
@@ -71,8 +74,8 @@ def compose_data(folder: Path) -> tuple[Path, Path]:
                 row = {"image": name, "text": _phrase(thing, place, chance), "split": split, "dataset": "demo"}
                 rows.append(row if split == "train" else row | {"bbox": bbox})
             photo.save(encoded := BytesIO(), "JPEG", quality=92)
-            publish(folder / "photos" / name, encoded.getvalue())
-    return publish(folder / "annotations.jsonl", "".join(json.dumps(row) + "\n" for row in rows)), folder / "photos"
+            publish(photos / name, encoded.getvalue())
+    return publish(annotations, "".join(json.dumps(row) + "\n" for row in rows)), photos
 
 
 def _photo(name: str) -> Image.Image:

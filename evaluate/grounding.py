@@ -28,7 +28,7 @@ def examples_for(run: Run, cache: Cache, rows: Expressions, device: torch.device
 
 @torch.inference_mode()
 def ground(model: Arca, examples: Examples, *, exact: bool = True) -> Predictions:
-    """Exact means float32, in which a close call does not depend on the machine."""
+    """Exact means float32, whose rounding is too fine to tip a close call as bfloat16's can."""
     order = np.argsort(examples.photos, kind="stable")  # so that a photo's phrases share one encoding of it
     boxes_xyxy, scores = [], []
     with nullcontext() if exact else fast_precision(examples.device):

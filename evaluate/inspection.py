@@ -45,6 +45,7 @@ def _cache(path: Path, verify: bool) -> dict[str, Any]:
         "stored_photos": sum(shard.rows for shard in manifest.features.get(ANCHORS, ())),
         "shards": len(shards),
         "bytes": sum(shard.bytes for shard in shards),
+        "earlier_experts": [expert.name for expert in manifest.earlier_experts],
         "features": manifest.settings.model_dump(mode="json"),
         "splits": _cached_splits(Cache(path)) if manifest.contents else {},
     }

@@ -41,7 +41,7 @@ def label(
         "score": predictions.scores.astype(float).round(4).tolist(),
     }
     labelled = (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
-    publish(out, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in labelled))
+    publish(out.resolve(), "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in labelled))
     logger.info(f"Labelled {len(rows):,} phrases.")
     return out
 

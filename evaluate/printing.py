@@ -67,6 +67,8 @@ def _cell(value: Any) -> str:
             return "yes" if value else "no"
         case int():
             return f"{value:,}"
+        case list():
+            return ", ".join(value) or "none"
         case float():
             return f"{value:.1f}"
     return str(value)

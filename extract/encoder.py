@@ -49,6 +49,6 @@ class PhotoEncoder:
 
 def _stored(features: Tensor, photos: Photos) -> np.ndarray:
     stored = features.half().cpu().numpy()
-    if not np.isfinite(stored).all():
-        raise ArcaError(f"A model's features for {photos.names[0]} are not finite in float16. Check its weights.")
+    if spoilt := photos.names[~np.isfinite(stored).all(axis=(1, 2))].tolist():
+        raise ArcaError(f"A model's features for {spoilt[0]} are not finite in float16. Check its weights.")
     return stored

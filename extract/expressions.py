@@ -61,13 +61,14 @@ def tabulate(
             f"and {phrases.cut.mean():.1%} of them were cut to {settings.max_tokens} words."
         )
     photo_rows = {name: number for number, name in enumerate(photos.names.tolist())}
+    spellings: dict[str, str] = {}  # a data set keeps its first
     expressions = Expressions(
         photos=np.array([photo_rows[row.image] for row in rows], np.int32),
         texts=strings(texts),
         tokens=phrases.tokens,
         subject_spans=phrases.subject_spans,
         splits=strings(row.split for row in rows),
-        datasets=strings(row.dataset for row in rows),
+        datasets=strings(spellings.setdefault(row.dataset.strip().casefold(), row.dataset.strip()) for row in rows),
         boxes_xyxy=xywh_to_xyxy(np.array([row.bbox or (np.nan,) * 4 for row in rows])),
         box_scores=np.array([np.nan if row.score is None else row.score for row in rows], np.float32),
     )

@@ -49,7 +49,7 @@ def extract_features(
     chosen = choose_preset(preset, detector=detector, experts=experts, words=words, spans=spans, top_k=top_k, size=size)
     if store:
         shard_format(store)
-    if device:
+    if device not in (None, "cpu"):
         _device(device)
     manifest = existing_manifest(out)
     rows = _rows(annotations, images, limit, manifest)
@@ -59,7 +59,7 @@ def extract_features(
     photos = survey_photos(named_at, images, previous_table(out, "photos", Photos))
     check_boxes(rows, photos)
 
-    with CacheWriter.open(out, chosen.settings(manifest.settings if manifest else None), store) as writer:
+    with CacheWriter.open(out, chosen.settings(manifest.stored if manifest else None), store) as writer:
         expressions, vocabulary = tabulate(rows, photos, writer.settings.text, previous_table(out, "words", Words))
         _add_missing_features(writer, photos, images, device)
         writer.finish(expressions, photos, vocabulary)

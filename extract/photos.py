@@ -6,14 +6,22 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import file_digest
 from arca.cache.tables import Photos, strings
 
 SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
-QUARTER_TURNS = {5, 6, 7, 8}  # EXIF orientations that exchange width and height
+TO_UPRIGHT = {  # by EXIF orientation. From 5 on, width and height change places
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 DECODED_SIDE = 1024  # a larger JPEG is decoded at a fraction of its size, but no smaller than this
 
 
@@ -24,7 +32,10 @@ class UnreadablePhotoError(ArcaError):
 def list_photos(folder: Path) -> list[str]:
     """The names of all photos in a folder and below it, hidden ones aside."""
     paths = (path.relative_to(folder) for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
-    return sorted(path.as_posix() for path in paths if not any(part.startswith(".") for part in path.parts))
+    names = sorted(path.as_posix() for path in paths if not any(part.startswith(".") for part in path.parts))
+    if foreign := [ascii(name) for name in names if name.encode(errors="replace").decode() != name]:
+        raise ArcaError(f"Some file names in {folder} are not UTF-8. Rename them.{listing(foreign)}")
+    return names
 
 
 def survey_photos(named_at: Mapping[str, str], folder: Path, known: Photos | None = None) -> Photos:
@@ -60,7 +71,9 @@ def load_photo(path: Path, long_side: int = 0) -> Image.Image:
     with _reading(path), Image.open(path) as image:
         shrink = max(long_side, DECODED_SIDE) / max(image.size)
         image.draft(None, (math.ceil(image.width * shrink), math.ceil(image.height * shrink)))
-        return to_rgb(ImageOps.exif_transpose(image))
+        # Not ImageOps.exif_transpose: it rewrites all tags, and so fails on any that a camera got wrong.
+        orientation = _orientation(image)
+        return to_rgb(image.transpose(TO_UPRIGHT[orientation]) if orientation in TO_UPRIGHT else image)
 
 
 def to_rgb(image: Image.Image) -> Image.Image:
@@ -76,9 +89,12 @@ def to_rgb(image: Image.Image) -> Image.Image:
 
 def _identify(path: Path) -> tuple[str, tuple[int, int]]:
     with Image.open(path) as image:
-        # Pillow reports a TIFF's size with its orientation applied already.
-        turned = image.format != "TIFF" and image.getexif().get(ExifTags.Base.Orientation) in QUARTER_TURNS
-        return file_digest(path)[:32], (image.height, image.width) if turned else image.size
+        return file_digest(path)[:32], (image.height, image.width) if _orientation(image) >= 5 else image.size
+
+
+def _orientation(image: Image.Image) -> int:
+    orientation = image.getexif().get(ExifTags.Base.Orientation)
+    return orientation if orientation in TO_UPRIGHT and image.format != "TIFF" else 1  # Pillow turns a TIFF itself
 
 
 @contextmanager
@@ -87,5 +103,5 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except Image.UnidentifiedImageError as error:
         raise UnreadablePhotoError(f"{path}: not in an image format that Pillow reads") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:  # all are Pillow's
+    except Exception as error:  # Pillow's decoders raise all kinds
         raise UnreadablePhotoError(f"{path}: {getattr(error, 'strerror', None) or error}") from error

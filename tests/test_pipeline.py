@@ -60,6 +60,7 @@ def test_verify_names_a_damaged_shard(arca, scene_cache, tmp_path):
     [
         ("fit nowhere --out run", "nowhere is not a cache: it does not exist"),
         ("fit {cache} --out run --set protoypes=3", "no setting 'protoypes'"),
+        ("fit {cache} --out run --set prototypes=1000000000000000", "Out of memory"),
         ("fit {cache} --out run --recipe best", "no recipe 'best'"),
         ("fit {cache} --out {run}/run.json/inside", "run.json"),
         ("score-splits {cache}", "is not a run: it has no run.json"),

@@ -60,10 +60,12 @@ def fit(
 def training_rows(cache: Cache, recipe: Recipe) -> Expressions:
     rows = cache.select([TRAIN], recipe.datasets)
     rows = rows.take(rows.has_phrase)
+    for dataset in recipe.datasets:
+        if not cache.select([TRAIN], [dataset]):
+            raise ArcaError(f"The data set '{dataset}' has no rows in the split '{TRAIN}' of {cache.path}.")
     if (photos := len(cache.photos_of(rows)[0])) < 2:
-        of_datasets = f" of {', '.join(recipe.datasets)}" if recipe.datasets else ""
         raise ArcaError(
-            f"The split '{TRAIN}'{of_datasets} in {cache.path} has phrases for {photos} photos. "
+            f"The split '{TRAIN}' of {cache.path} has phrases for {photos} photos. "
             "Training contrasts photos, so it needs at least 2: add rows, and run extract-features again."
         )
     return rows
@@ -72,7 +74,7 @@ def training_rows(cache: Cache, recipe: Recipe) -> Expressions:
 def _prepare(cache: Cache, recipe: Recipe, device: torch.device) -> tuple[Trainer, RunRecord]:
     features = cache.settings
     if recipe.experts is not None:
-        features = features.with_experts(map(features.expert, recipe.experts))
+        features = features.with_experts(map(cache.manifest.stored.expert, recipe.experts))
     rows = training_rows(cache, recipe)
     vocabulary = cache.words.words[np.setdiff1d(rows.tokens, PADDING)].tolist() if recipe.train_words else []
     examples = load_examples(cache, rows, features.experts, vocabulary, device)

@@ -1,5 +1,6 @@
 """Recipes: every setting that decides a run's weights."""
 
+import re
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -21,7 +22,9 @@ from arca.cache.records import Record
 
 
 def _split_names(names: Any) -> Any:
-    return [name for name in names.split("+") if name != "none"] if isinstance(names, str) else names
+    if isinstance(names, str):
+        return [] if names == "none" else re.split(r"\+(?=[^+])", names)  # a name may end in +, as refcoco+ does
+    return names
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]  # on the command line: a+b, or none

@@ -42,17 +42,14 @@ class RunRecord(FolderRecord):
     def identity(self) -> dict[str, Any]:
         """What must agree for two runs to be the same one."""
         fields = self.model_dump(include={"recipe", "rows_sha256", "code_sha256"})
-        experts = [expert.key for expert in self.features.experts]
-        return fields | {
-            "detector": self.features.detector.identity(),
-            "experts": experts,
-            "text": self.features.text.identity(),
-        }
+        return fields | self.features.identity() | {"experts": [expert.key for expert in self.features.experts]}
 
 
 def code_digest() -> str:
     """Identifies the code that turns a recipe and rows into weights."""
-    return digest(path.read_text(encoding="utf-8") for path in sorted(Path(__file__).parent.rglob("*.py")))
+    root = Path(__file__).parents[1]
+    sources = [*sorted(root.glob("train/**/*.py")), root / "cache/boxes.py", root / "extract/devices.py"]
+    return digest(path.read_text(encoding="utf-8") for path in sources)
 
 
 class Run:
@@ -80,8 +77,9 @@ class Run:
         if path is None and not Path(self.record.cache).exists():
             raise ArcaError(f"{self.path} was fitted on {self.record.cache}, which is gone. Name the cache as well.")
         cache = Cache(self.record.cache if path is None else path)
-        problems = cache.settings.conflicts(self.record.features)
-        problems += [f"the expert {expert.name} is missing" for expert in cache.settings.lacks(self.record.features)]
+        stored, needed = cache.manifest.stored, self.record.features
+        problems = stored.conflicts(needed)
+        problems += [f"the expert {expert.name} is missing" for expert in stored.lacks(needed)]
         if problems:
             raise ArcaError(
                 f"The cache {cache.path} was made with other settings than {self.path} was fitted on. "
@@ -102,7 +100,10 @@ class Run:
 
     def metrics(self) -> list[Metrics]:
         path = self.path / METRICS
-        return [json.loads(line) for line in path.read_text().splitlines()] if path.is_file() else []
+        try:
+            return [json.loads(line) for line in path.read_text().splitlines()] if path.is_file() else []
+        except ValueError as error:
+            raise ArcaError(f"{path} is damaged. The run works without it.") from error
 
     def save_metrics(self, history: Sequence[Metrics]) -> None:
         publish(self.path / METRICS, "".join(json.dumps(metrics) + "\n" for metrics in history))

@@ -2,6 +2,8 @@
 
 import json
 import logging
+from difflib import get_close_matches
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -51,12 +53,20 @@ def _fields(line: str) -> dict[str, Any]:
         raise ValueError(f"not valid JSON: {str(error).replace('line 1 ', '')}") from None
     if not isinstance(parsed, dict):
         raise ValueError("not a JSON object")
-    # Were "Split" ignored, a val row would be trained on.
     fields = {key.strip().casefold(): value for key, value in parsed.items() if not _is_blank(value)}
     for key in REQUIRED:
         if key not in fields:
             raise ValueError(f"{json.dumps(key)} is missing or empty")
+    if "split" not in fields and (misspelt := next(filter(_resembles_split, fields), None)):
+        raise ValueError(f'rename "{misspelt}" to "split", or this row would be trained on')
     return fields
+
+
+@cache
+def _resembles_split(key: str) -> bool:
+    return (
+        "split" in key or key in {"set", "subset", "partition"} or bool(get_close_matches(key, ["split"], cutoff=0.8))
+    )
 
 
 def _is_blank(value: Any) -> bool:

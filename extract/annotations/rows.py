@@ -1,5 +1,6 @@
 """The one row type that every annotation format is read into."""
 
+import unicodedata
 from typing import Annotated, Any
 
 from pydantic import AfterValidator, ConfigDict, Field, field_validator
@@ -54,8 +55,8 @@ class Row:
             raise ValueError(f"{list(bbox)} looks like fractions of the photo; give pixels")
         return bbox
 
-    @field_validator("split", "dataset")
+    @field_validator("split")
     @classmethod
     def _one_spelling(cls, name: str) -> str:
-        name = name.strip().casefold()
+        name = unicodedata.normalize("NFKC", name).strip().rstrip(".").casefold()
         return OFFICIAL_SPELLINGS.get(name, name)

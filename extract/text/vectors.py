@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
-from safetensors import SafetensorError, safe_open
+from safetensors import safe_open
 
 from arca.cache import ArcaError
 from arca.cache.settings import TextSettings
@@ -24,15 +24,15 @@ class EmbeddingTable:
     def __init__(self, folder: Path, settings: TextSettings) -> None:
         from tokenizers import Tokenizer
 
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.no_padding()
         try:
+            self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
             with safe_open(folder / WEIGHTS, "numpy") as weights:
                 names = weights.keys()
                 (name,) = (name for name in names if name.endswith("word_embeddings.weight"))
                 self.table = weights.get_tensor(name).astype(np.float32)
-        except (SafetensorError, ValueError) as error:
-            raise ArcaError(f"{folder / WEIGHTS} is damaged, or has no table of word embeddings.") from error
+        except Exception as error:  # tokenizers raises nothing narrower
+            raise ArcaError(f"{folder} lacks a readable tokenizer and table of word embeddings: {error}") from error
+        self.tokenizer.no_padding()
 
     def vectors(self, words: Sequence[str]) -> np.ndarray:
         """[V, C], with zeros for a word that has no known piece."""

@@ -7,8 +7,12 @@ from arca.evaluate import demo
 from project import snapshot
 
 
-def test_the_demo_runs_and_prints_the_three_commands(arca, tmp_path, monkeypatch):
+@pytest.fixture(autouse=True)
+def _few_photos(monkeypatch):
     monkeypatch.setattr(demo, "PHOTOS", {"train": 6, "val": 3})
+
+
+def test_the_demo_runs_and_prints_the_three_commands(arca, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = arca("demo", "--out", "my demo")
     commands = [line for line in result.stdout.splitlines() if line.startswith("$ arca ")]
@@ -19,13 +23,16 @@ def test_the_demo_runs_and_prints_the_three_commands(arca, tmp_path, monkeypatch
     assert json.loads(arca("inspect", "my demo/cache", "--json").stdout)["splits"]["val"]["recall_at_k"] >= 80
 
 
-def test_the_data_is_the_same_each_time_and_replaces_nothing_else(tmp_path):
+def test_train_rows_have_no_box(tmp_path):
+    rows = map(json.loads, demo.compose_data(tmp_path)[0].read_text().splitlines())
+    assert {(row["split"], "bbox" in row) for row in rows} == {("train", False), ("val", True)}
+
+
+def test_the_demo_replaces_nothing(tmp_path):
     annotations, photos = demo.compose_data(tmp_path)
-    first = snapshot(tmp_path)
+    annotations.write_text("edited")
+    before = snapshot(tmp_path)
     demo.compose_data(tmp_path)
-    assert snapshot(tmp_path) == first
-    assert all(
-        ("bbox" in row) == (row["split"] == "val") for row in map(json.loads, annotations.read_text().splitlines())
-    )
     with pytest.raises(ArcaError, match="is not a demo folder"):
         demo.compose_data(photos)
+    assert snapshot(tmp_path) == before

@@ -32,11 +32,13 @@ def work(monkeypatch):
 
 
 def test_the_cache_holds_the_rows_and_their_photos_features(project):
+    project.rows[0]["dataset"], project.rows[1]["dataset"] = "RefCOCO+", " refcoco+"
     cache = Cache(project.extract())
     rows, anchors = cache.expressions, cache.anchors(cache.photos.ids)
     assert rows.texts.tolist() == [row["text"] for row in project.rows]
     assert cache.photos.names[rows.photos].tolist() == [row["image"] for row in project.rows]
     assert cache.words.words[rows.tokens[1, :5]].tolist() == ["the", "cup", "by", "a", ""]
+    assert rows.datasets[:3].tolist() == ["RefCOCO+", "RefCOCO+", "default"]
     assert rows.subject_spans[1].tolist() == [1, 2]
     assert rows.boxes_xyxy[0].tolist() == [5, 6, 45, 36]
     assert cache.photos.sizes[:2].tolist() == [[70, 90], [96, 64]]
@@ -75,9 +77,26 @@ def test_only_what_is_new_is_computed(project, work, store):
     assert work() == {"other-dinov2": 1, "photos": 7}
 
     both = [str(project.models[name]) for name in ("dinov2", "other-dinov2")]
+    project.extract(experts=both)
+    assert not work()
     np.testing.assert_equal(
         features_of(project.cache), features_of(project.extract(out=project.root / "new", experts=both))
     )
+
+
+def test_an_earlier_expert_is_kept_but_binds_no_later_extraction(project, work):
+    project.extract(experts=[str(project.models["other-dinov2"])])
+    cache = Cache(project.extract())
+    earlier = cache.manifest.stored.expert("other-dinov2")
+    assert [expert.name for expert in cache.settings.experts] == ["tiny-dinov2"]
+    assert len(cache.expert_features(earlier, cache.photos.ids)) == 6
+
+    work()
+    project.add_photo(6)
+    cache = Cache(project.extract())
+    assert "other-dinov2" not in work()
+    with pytest.raises(ArcaError, match=r"again with --expert .*other-dinov2"):
+        cache.expert_features(earlier, cache.photos.ids)
 
 
 def test_another_file_replaces_the_expressions_and_keeps_the_features(project, work):
@@ -116,26 +135,24 @@ def test_an_interrupted_extraction_keeps_its_work_and_resumes(project, work, mon
         patch.setattr(workers, "SHARD_PHOTOS", 3)
         patch.setattr(workers.tqdm, "update", interrupt)
         with pytest.raises(KeyboardInterrupt):
-            project.extract(device="cpu")
+            project.extract()
     with pytest.raises(ArcaError, match="did not finish"):
         Cache(project.cache)
     (leftover := project.cache / "shards" / f"anchors-{'0' * 16}.h5.partial").write_text("half")
     work()
-    project.extract(device="cpu")
+    project.extract()
     assert work()["photos"] == 2
     assert not leftover.exists()
-    np.testing.assert_equal(
-        features_of(project.cache), features_of(project.extract(out=project.root / "new", device="cpu"))
-    )
+    np.testing.assert_equal(features_of(project.cache), features_of(project.extract(out=project.root / "new")))
 
 
 @pytest.mark.parametrize(("kind", "photos"), [("anchors", 2), ("expert", 2), ("words", 0), ("expressions", 0)])
 def test_only_a_damaged_shard_is_recomputed(project, work, monkeypatch, kind, photos):
     monkeypatch.setattr(workers, "SHARD_PHOTOS", 2)
-    before = features_of(project.extract(device="cpu"))
+    before = features_of(project.extract())
     next((project.cache / "shards").glob(f"{kind}-*")).write_text("damaged")
     work()
-    np.testing.assert_equal(features_of(project.extract(device="cpu")), before)
+    np.testing.assert_equal(features_of(project.extract()), before)
     assert work()["photos"] == photos
 
 

@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 
 from arca.extract.photos import load_photo, survey_photos
 from project import noise_photo
@@ -36,3 +36,15 @@ def test_a_large_jpeg_is_decoded_small_but_measured_in_full(tmp_path):
     assert load_photo(tmp_path / "large.jpg").size == (1100, 600)
     assert load_photo(tmp_path / "large.jpg", 1333).size == (2200, 1200)
     assert survey_photos({"large.jpg": ""}, tmp_path).sizes.tolist() == [[4400, 2400]]
+
+
+@pytest.mark.parametrize("orientation", range(10))
+def test_each_orientation_is_pillows_even_beside_a_mistyped_tag(tmp_path, orientation):
+    exif = Image.Exif()
+    exif.update({0x0112: orientation, 0x010F: "abc"})
+    noise_photo(0).save(tmp_path / "clean.jpg", exif=exif)
+    # The maker's name becomes the resolution, which should be a number.
+    noise_photo(0).save(tmp_path / "odd.jpg", exif=exif.tobytes().replace(b"\x01\x0f", b"\x01\x1a"))
+    expected = ImageOps.exif_transpose(Image.open(tmp_path / "clean.jpg"))
+    assert np.array_equal(load_photo(tmp_path / "odd.jpg"), expected)
+    assert survey_photos({"odd.jpg": ""}, tmp_path).sizes.tolist() == [list(expected.size)]

@@ -42,7 +42,7 @@ class Project:
     def options(self):
         self.annotations.write_text("".join(json.dumps(row) + "\n" for row in self.rows))
         models = {"detector": str(self.models["detr"]), "words": str(self.models["bert"])}
-        return {"images": self.photos, "out": self.cache, "top_k": 5, "size": 96, **models}
+        return {"images": self.photos, "out": self.cache, "top_k": 5, "size": 96, "device": "cpu", **models}
 
     def extract(self, **changes):
         options = {"annotations": self.annotations, "experts": [str(self.models["dinov2"])], **self.options()}

@@ -46,7 +46,10 @@ def test_loss_and_gradients(scene_cache, contrast, candidates, experts):
     assert list(terms) == ["attribute", "relation", "diversity", "consistency"]
     assert_close(fast, reference)
     parameters = dict(model.named_parameters())
-    fast_gradients, gradients = torch.autograd.grad(fast, parameters), torch.autograd.grad(reference, parameters)
+    fast_gradients, gradients = (
+        dict(zip(parameters, torch.autograd.grad(loss, list(parameters.values())), strict=True))
+        for loss in (fast, reference)
+    )
     assert_close(fast_gradients, gradients, rtol=1e-3, atol=2e-6)
     assert not {name: gradient.abs().max() for name, gradient in gradients.items() if gradient.abs().max() < 1e-4}
 

@@ -137,3 +137,10 @@ def test_trained_words_move_only_the_words_of_train_rows(scene_cache, tmp_path):
     weights(scene_cache, tmp_path, {"train_words": True})
     offsets = Run(tmp_path).load_model(torch.device("cpu")).text.word_offsets
     assert offsets.any(1).tolist() == [False] + [True] * len(Run(tmp_path).record.vocabulary)
+
+
+def test_a_data_set_without_train_rows_is_not_passed_over(tmp_path):
+    whole = scenes.generate(train=4, val=1)
+    whole[0].rows[0] = dataclasses.replace(whole[0].rows[0], dataset="held-out")
+    with pytest.raises(ArcaError, match="'held-out' has no rows in the split 'train'"):
+        fit(scenes.write_cache(tmp_path / "cache", whole), out=tmp_path / "run", datasets=["relation", "held-out"])

@@ -38,3 +38,10 @@ def test_a_bad_file_is_named(tmp_path, content, message):
 @pytest.mark.parametrize(("epochs_done", "rate"), [(0, 1e-4), (1.5, 5.5e-4), (3, 1e-3), (14, 5e-4), (25, 0)])
 def test_the_papers_schedule(epochs_done, rate):
     assert learning_rate(RECIPES["paper"], epochs_done) == pytest.approx(rate)
+
+
+@pytest.mark.parametrize(
+    ("text", "names"), [("refcoco+", ("refcoco+",)), ("refcoco++refcocog", ("refcoco+", "refcocog"))]
+)
+def test_a_name_may_end_in_a_plus(text, names):
+    assert resolve_recipe("paper", settings={"datasets": text}).datasets == names
