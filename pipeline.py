@@ -53,14 +53,15 @@ def main() -> None:
 @click.argument("annotations", nargs=-1, type=PATH)
 @click.option("--images", required=True, type=PATH, metavar="DIR", help="The folder that photos are named from.")
 @click.option("--out", required=True, type=PATH, metavar="CACHE", help="The cache to make or extend.")
-@click.option("--preset", default="default", show_default=True, help="The models and sizes to use.")
+@click.option("--preset", default="default", show_default=True, help="The models to use: default or paper.")
 @click.option(
     "--store", type=click.Choice(["hdf5", "zarr"]), help="The shards' format.  [default: the cache's, or hdf5]"
 )
 @click.option("--detector", metavar="NAME", help="Proposes the anchors: a short name, hub id or folder.")
+@click.option("--detector-weights", type=PATH, metavar="FILE", help="The weight file of --detector yolov3.")
 @click.option("--expert", "experts", multiple=True, metavar="NAME", help="Describes each anchor. Repeatable.")
-@click.option("--words", metavar="NAME", help="The source of word vectors.")
-@click.option("--spans", metavar="METHOD", help="How to find a phrase's subject: rules (English) or whole.")
+@click.option("--words", metavar="NAME|FILE", help="Word vectors: a hub id, a spaCy model or a GloVe file.")
+@click.option("--spans", metavar="METHOD", help="How to find a phrase's subject: rules, parser or whole.")
 @click.option("--top-k", type=int, metavar="K", help="Anchors kept per photo.")
 @click.option("--size", type=int, metavar="PIXELS", help="The long side of the detector's input.")
 @click.option("--limit", type=int, metavar="PHOTOS", help="Take only this many photos, from all splits.")
@@ -68,8 +69,8 @@ def main() -> None:
 def extract_features_command(experts: tuple[str, ...], **options: Any) -> None:
     """Run the frozen models once, and cache their output.
 
-    ANNOTATIONS are JSON Lines files of rows such as {"image": "1.jpg", "text": "left dog"}. A rerun computes only what
-    the cache lacks.
+    ANNOTATIONS are JSON Lines or CSV files of rows such as {"image": "1.jpg", "text": "left dog"}, or data sets as
+    they are published, such as RefCOCO's 'refs(unc).p'. A rerun computes only what the cache lacks.
     """
     from arca.extract import extract_features
 
@@ -99,6 +100,7 @@ def fit_command(assignments: tuple[str, ...], datasets: tuple[str, ...], **optio
 @run_argument
 @cache_argument
 @click.option("--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: all but train]")
+@click.option("--dataset", "datasets", multiple=True, metavar="NAME", help="Repeatable.  [default: all]")
 @json_option
 @device_option
 def score_splits_command(as_json: bool, **options: Any) -> None:

@@ -2,14 +2,13 @@
 
 import json
 from collections.abc import Iterable
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from arca.cache.errors import unknown
 from arca.cache.files import digest
 from arca.cache.records import Record, differences
 
 ANCHORS = "anchors"
-SpanMethod = Literal["rules", "whole"]
 
 
 class ModelSettings(Record):
@@ -41,7 +40,7 @@ class ExpertSettings(ModelSettings):
 
 class TextSettings(ModelSettings):
     max_tokens: int
-    spans: SpanMethod
+    spans: str  # rules, whole, or a parser and its version
 
 
 class FeatureSettings(Record):

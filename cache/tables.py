@@ -14,6 +14,7 @@ import numpy as np
 
 TRAIN = "train"
 PADDING = 0
+NO_CLASS = -1
 
 
 def strings(values: Iterable[str]) -> np.ndarray:
@@ -25,6 +26,11 @@ def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     numbers: dict[object, int] = {}
     inverse = np.array([numbers.setdefault(value, len(numbers)) for value in values.tolist()], dtype=np.int64)
     return np.unique(inverse, return_index=True)[1], inverse
+
+
+def subject_mask(subject_spans: np.ndarray, length: int) -> np.ndarray:
+    """[B, L], true within each subject."""
+    return (subject_spans[:, :1] <= np.arange(length)) & (np.arange(length) < subject_spans[:, 1:])
 
 
 @dataclass(frozen=True)
@@ -47,7 +53,7 @@ class Photos(Table):
     names: np.ndarray  # [P] as the annotations give them
     ids: np.ndarray  # [P] from the file's bytes, so a renamed or copied photo keeps its features
     sizes: np.ndarray  # [P, 2] width and height, as displayed
-    stamps: np.ndarray  # [P, 3] the file's length and dates; while they stay the same it is not hashed again
+    stamps: np.ndarray  # [P, 4] the file's length, two dates, and whether EXIF applies; these spare hashing it again
 
 
 @dataclass(frozen=True)
@@ -94,4 +100,4 @@ class Anchors(AnchorFeatures):
 
     boxes_xyxy: np.ndarray  # [P, K, 4]
     objectness: np.ndarray  # [P, K] from 0 to 1
-    classes: np.ndarray  # [P, K] positions in `DetectorSettings.classes`
+    classes: np.ndarray  # [P, K] positions in `DetectorSettings.classes`, or NO_CLASS

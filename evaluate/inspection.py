@@ -15,6 +15,7 @@ from arca.cache.shards import ShardFolder
 from arca.cache.tables import strings
 from arca.evaluate.metrics import covered, percent
 from arca.extract.annotations import read_annotations
+from arca.extract.annotations.recognition import NoDatasetError, files_at
 from arca.train.runs import Run, RunRecord
 
 
@@ -25,10 +26,13 @@ def inspect(path: PathLike, *, verify: bool = False) -> dict[str, Any]:
         return _cache(path, verify)
     if RunRecord.is_in(path):
         return _run(Run(path), verify)
-    if path.is_file():
-        return _annotations(path)
-    cause = f"it has neither {Manifest.FILE} nor {RunRecord.FILE}" if path.exists() else "it does not exist"
-    raise ArcaError(f"{path} is no cache, run or annotation file: {cause}.")
+    if not path.exists():
+        raise ArcaError(f"{path} does not exist.")
+    try:
+        files = files_at(path)
+    except NoDatasetError as error:
+        raise ArcaError(f"{path} is no cache, run or annotation file, and no data set's folder.") from error
+    return _annotations(files)
 
 
 def _cache(path: Path, verify: bool) -> dict[str, Any]:
@@ -63,11 +67,12 @@ def _cached_splits(cache: Cache) -> dict[str, Any]:
     return splits
 
 
-def _annotations(path: Path) -> dict[str, Any]:
-    rows = read_annotations([path])
+def _annotations(files: list[Path]) -> dict[str, Any]:
+    rows = read_annotations(files)
     has_box = np.array([row.bbox is not None and row.score is None for row in rows])
     splits, photos = strings(row.split for row in rows), strings(row.image for row in rows)
-    return {"kind": "annotations", "splits": _counts(splits, photos, np.ones(len(rows), bool), has_box)}
+    counts = _counts(splits, photos, np.ones(len(rows), bool), has_box)
+    return {"kind": "annotations", "datasets": list(dict.fromkeys(row.dataset for row in rows)), "splits": counts}
 
 
 def _counts(splits: np.ndarray, photos: np.ndarray, has_phrase: np.ndarray, has_box: np.ndarray) -> dict[str, Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from arca.cache import ArcaError, Cache
 from arca.cache.files import PathLike
 from arca.cache.tables import TRAIN, Expressions
+from arca.evaluate.exposure import exposure
 from arca.evaluate.grounding import examples_for, ground
 from arca.evaluate.metrics import covered, hits, percent
 from arca.extract.devices import pick_device
@@ -22,12 +23,17 @@ VAL = "val"
 
 
 def score_splits(
-    run: PathLike, cache: PathLike | None = None, *, splits: Sequence[str] = (), device: str | None = None
+    run: PathLike,
+    cache: PathLike | None = None,
+    *,
+    splits: Sequence[str] = (),
+    datasets: Sequence[str] = (),
+    device: str | None = None,
 ) -> dict[str, Any]:
     """Accuracy and recall@K in percent, by split and data set. By default, of every split but train that has boxes."""
     where, fitted = pick_device(device), Run(run)
     model, source = fitted.load_model(where), fitted.open_cache(cache)
-    rows = _scorable_rows(source, splits)
+    rows = _scorable_rows(source, splits, datasets)
     examples = examples_for(fitted, source, rows, where)
     right = hits(ground(model, examples).boxes_xyxy, rows.boxes_xyxy)
     reachable = covered(examples.scenes.boxes_xyxy.cpu().numpy()[examples.photos], rows.boxes_xyxy)
@@ -39,17 +45,18 @@ def score_splits(
             "recall_at_k": percent(reachable[among]),
         }
 
-    scores = {}
+    scores, trained_on = {}, fitted.photo_ids()
     for split in dict.fromkeys(rows.splits.tolist()):
         in_split = rows.splits == split
-        datasets = sorted(set(rows.datasets[in_split].tolist()))
-        by_dataset = {dataset: summary(in_split & (rows.datasets == dataset)) for dataset in datasets}
-        scores[split] = summary(in_split) | {"by_dataset": by_dataset}
+        names = sorted(set(rows.datasets[in_split].tolist()))
+        by_dataset = {name: summary(in_split & (rows.datasets == name)) for name in names}
+        seen = exposure(source.photos_of(rows.take(in_split))[0], split, trained_on, source.settings.detector)
+        scores[split] = summary(in_split) | {"by_dataset": by_dataset} | seen
     return {"splits": scores}
 
 
 class ValScores:
-    """An `on_epoch` callback for `fit`. It reports val accuracy where val has boxes, and affects no weight."""
+    """An `on_epoch` callback for `fit`. It scores the fitted data sets' val rows, and affects no weight."""
 
     def __init__(self) -> None:
         self._run: Run | None = None
@@ -58,7 +65,8 @@ class ValScores:
     def __call__(self, run: Run, model: Arca, epoch: int) -> dict[str, float]:
         if run is not self._run:
             cache, device = run.open_cache(), next(model.parameters()).device
-            rows = cache.expressions.take((cache.expressions.splits == VAL) & cache.expressions.has_true_box)
+            rows = cache.select(datasets=run.record.recipe.datasets)
+            rows = rows.take((rows.splits == VAL) & rows.has_true_box)
             self._run, self._val = run, (examples_for(run, cache, rows, device), rows.boxes_xyxy) if rows else None
         if self._val is None:
             return {}
@@ -67,10 +75,12 @@ class ValScores:
         return {"val_accuracy": percent(hits(predictions.boxes_xyxy, true_xyxy))}
 
 
-def _scorable_rows(cache: Cache, splits: Sequence[str]) -> Expressions:
-    rows = cache.select(splits)
+def _scorable_rows(cache: Cache, splits: Sequence[str], datasets: Sequence[str]) -> Expressions:
+    rows = cache.select(splits, datasets)
     if not splits:
         rows = rows.take(rows.splits != TRAIN)
+    elif datasets and len(set(rows.splits.tolist())) < len(set(cache.select(splits).splits.tolist())):
+        raise ArcaError(f"In {cache.path}, {' and '.join(datasets)} lack one of the splits {', '.join(splits)}.")
     for split in dict.fromkeys(rows.splits.tolist()):
         has_box = rows.has_true_box[rows.splits == split]
         if splits and not has_box.any():

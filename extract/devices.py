@@ -32,6 +32,14 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def for_speed(model: torch.nn.Module, device: torch.device, dtype: torch.dtype) -> None:
+    """Move a frozen vision model, in the memory layout in which convolutions are fastest."""
+    model.to(device, dtype)
+    for layer in model.modules():
+        if isinstance(layer, torch.nn.Conv2d):
+            layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+
+
 def fast_precision(device: torch.device) -> torch.autocast:
     """A context in which matrix products use the fastest dtype, while weights stay in float32."""
     return torch.autocast(device.type, torch.bfloat16, enabled=fastest_dtype(device) == torch.bfloat16)

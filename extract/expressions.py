@@ -7,16 +7,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from arca.cache.boxes import xywh_to_xyxy
-from arca.cache.errors import ArcaError, listing
 from arca.cache.settings import TextSettings
 from arca.cache.tables import PADDING, Expressions, Photos, Words, strings
 from arca.extract.annotations import Row
 from arca.extract.text import vectors
+from arca.extract.text.spans import subject_spans
 from arca.extract.text.tokens import tokenize
 
 logger = logging.getLogger(__name__)
-
-MAX_OVERHANG = 0.1  # of the photo's side
 
 
 def limit_photos(rows: Sequence[Row], limit: int) -> list[Row]:
@@ -29,31 +27,24 @@ def limit_photos(rows: Sequence[Row], limit: int) -> list[Row]:
     return [row for row in rows if row.image in kept]
 
 
-def check_boxes(rows: Sequence[Row], photos: Photos) -> None:
-    """A box far outside its photo was drawn on a copy of another size, or is not x, y, width, height."""
-    sizes = dict(zip(photos.names.tolist(), photos.sizes.tolist(), strict=True))
-    problems = []
-    for row in rows:
-        if row.bbox:
-            (x, y, w, h), (width, height) = row.bbox, sizes[row.image]
-            if max(-x / width, -y / height, (x + w) / width - 1, (y + h) / height - 1) > MAX_OVERHANG:
-                problems.append(f"{row.origin}: bbox {list(row.bbox)} on {row.image}, which is {width} x {height}")
-    if problems:
-        raise ArcaError(
-            f"Some boxes lie outside their photo. Give x, y, width, height in the photo's pixels.{listing(problems)}"
-        )
-
-
 def tabulate(
-    rows: Sequence[Row], photos: Photos, settings: TextSettings, known: Words | None = None
+    rows: Sequence[Row],
+    photos: Photos,
+    settings: TextSettings,
+    known_words: Words | None = None,
+    known_rows: Expressions | None = None,
 ) -> tuple[Expressions, Words]:
-    """`known` spares loading the word vectors if it has the same vocabulary."""
+    """The cache's previous tables spare loading the word vectors and the parser, where the text is the same."""
     texts = [row.text or "" for row in rows]
-    phrases = tokenize(texts, settings)
-    if known and known.words.tolist() == phrases.vocabulary:
-        words = known
+    phrases = tokenize(texts, settings.max_tokens)
+    if known_words and known_words.words.tolist() == phrases.vocabulary:
+        words = known_words
     else:
         words = Words(strings(phrases.vocabulary), vectors.REGISTRY.load(settings).vectors(phrases.vocabulary))
+    if known_rows and known_rows.texts.tolist() == texts:
+        spans = known_rows.subject_spans
+    else:
+        spans = np.array(subject_spans(phrases.phrases, settings.spans), np.int32)
     if (tokens := phrases.tokens[phrases.tokens != PADDING]).size:
         unknown = np.count_nonzero(words.vectors, axis=1)[tokens] == 0
         logger.info(
@@ -66,7 +57,7 @@ def tabulate(
         photos=np.array([photo_rows[row.image] for row in rows], np.int32),
         texts=strings(texts),
         tokens=phrases.tokens,
-        subject_spans=phrases.subject_spans,
+        subject_spans=spans,
         splits=strings(row.split for row in rows),
         datasets=strings(spellings.setdefault(row.dataset.strip().casefold(), row.dataset.strip()) for row in rows),
         boxes_xyxy=xywh_to_xyxy(np.array([row.bbox or (np.nan,) * 4 for row in rows])),

@@ -12,12 +12,16 @@ from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike
 from arca.cache.formats import shard_format
 from arca.cache.manifest import Manifest
-from arca.cache.tables import Photos, Words, distinct
+from arca.cache.reader import Cache
+from arca.cache.tables import Expressions, Photos, Words, distinct
 from arca.cache.writer import CacheWriter, existing_manifest, previous_table
+from arca.extract.advice import advise
 from arca.extract.annotations import Row, read_annotations
-from arca.extract.expressions import check_boxes, limit_photos, tabulate
-from arca.extract.photos import list_photos, survey_photos
+from arca.extract.expressions import limit_photos, tabulate
+from arca.extract.photo_files import list_photos, locate_photos
+from arca.extract.photos import survey_photos
 from arca.extract.presets import choose_preset
+from arca.extract.true_boxes import align_boxes
 
 if TYPE_CHECKING:
     import torch
@@ -33,6 +37,7 @@ def extract_features(
     preset: str = "default",
     store: str | None = None,
     detector: str | None = None,
+    detector_weights: PathLike | None = None,
     experts: Sequence[str] | None = None,
     words: str | None = None,
     spans: str | None = None,
@@ -43,26 +48,27 @@ def extract_features(
 ) -> Path:
     """Make `out` a cache of exactly these files' expressions, computing only the features that it lacks.
 
-    `detector`, `experts`, `words`, `spans`, `top_k` and `size` replace the preset's choices. Returns the cache's path.
+    `detector` to `size` replace the preset's choices. Returns the cache's path.
     """
     images, out = Path(images), Path(out)
-    chosen = choose_preset(preset, detector=detector, experts=experts, words=words, spans=spans, top_k=top_k, size=size)
+    models = {"detector": detector, "detector_weights": detector_weights, "experts": experts, "words": words}
+    chosen = choose_preset(preset, **models, spans=spans, top_k=top_k, size=size)
     if store:
         shard_format(store)
     if device not in (None, "cpu"):
         _device(device)
     manifest = existing_manifest(out)
     rows = _rows(annotations, images, limit, manifest)
-    named_at: dict[str, str] = {}
-    for row in rows:
-        named_at.setdefault(row.image, row.origin)
-    photos = survey_photos(named_at, images, previous_table(out, "photos", Photos))
-    check_boxes(rows, photos)
+    photos = survey_photos(rows, images, previous_table(out, "photos", Photos))
+    rows = align_boxes(rows, photos)
 
     with CacheWriter.open(out, chosen.settings(manifest.stored if manifest else None), store) as writer:
-        expressions, vocabulary = tabulate(rows, photos, writer.settings.text, previous_table(out, "words", Words))
+        known = previous_table(out, "words", Words), previous_table(out, "expressions", Expressions)
+        expressions, vocabulary = tabulate(rows, photos, writer.settings.text, *known)
         _add_missing_features(writer, photos, images, device)
         writer.finish(expressions, photos, vocabulary)
+        if not manifest or writer.manifest.contents != manifest.contents:
+            advise(Cache(out))
     return out
 
 
@@ -80,7 +86,7 @@ def _rows(
         rows = [Row(origin="", image=name, text=None) for name in list_photos(images)]
     if not rows:
         raise ArcaError(f"There are no photos in {images}.")
-    return limit_photos(rows, limit) if limit else rows
+    return locate_photos(limit_photos(rows, limit) if limit else rows, images)
 
 
 def _add_missing_features(writer: CacheWriter, photos: Photos, images: Path, device: str | None) -> None:

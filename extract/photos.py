@@ -1,7 +1,7 @@
-"""Finding photo files, identifying them, and decoding them as a person would see them."""
+"""Identifying photo files, and decoding them as a person would see them."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from PIL import ExifTags, Image
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import file_digest
 from arca.cache.tables import Photos, strings
+from arca.extract.annotations import Row
+from arca.extract.coco import coco_id
 
-SUFFIXES = {".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 TO_UPRIGHT = {  # by EXIF orientation. From 5 on, width and height change places
     2: Image.Transpose.FLIP_LEFT_RIGHT,
     3: Image.Transpose.ROTATE_180,
@@ -23,56 +24,52 @@ TO_UPRIGHT = {  # by EXIF orientation. From 5 on, width and height change places
     8: Image.Transpose.ROTATE_90,
 }
 DECODED_SIDE = 1024  # a larger JPEG is decoded at a fraction of its size, but no smaller than this
+AS_STORED = "-as-stored"  # ends the id of a photo whose EXIF rotation is disregarded
 
 
 class UnreadablePhotoError(ArcaError):
     pass
 
 
-def list_photos(folder: Path) -> list[str]:
-    """The names of all photos in a folder and below it, hidden ones aside."""
-    paths = (path.relative_to(folder) for path in folder.rglob("*") if path.suffix.lower() in SUFFIXES)
-    names = sorted(path.as_posix() for path in paths if not any(part.startswith(".") for part in path.parts))
-    if foreign := [ascii(name) for name in names if name.encode(errors="replace").decode() != name]:
-        raise ArcaError(f"Some file names in {folder} are not UTF-8. Rename them.{listing(foreign)}")
-    return names
-
-
-def survey_photos(named_at: Mapping[str, str], folder: Path, known: Photos | None = None) -> Photos:
+def survey_photos(rows: Sequence[Row], folder: Path, known: Photos | None = None) -> Photos:
     """Identify and measure each photo, or report all that are missing or unreadable.
 
-    `named_at` maps a photo's name to the file and line that gave it. A file that is as in `known` is not opened.
+    A file that is as in `known` is not opened.
     """
+    origins = {row.image: row.origin for row in reversed(rows)}
+    names = list(dict.fromkeys(row.image for row in rows))
+    # The data sets' boxes were drawn on the pixels as they are stored.
+    published = {row.image for row in rows if row.published}
     unchanged = {}
     if known:
         columns = known.names.tolist(), known.stamps.tolist(), known.ids.tolist(), known.sizes.tolist()
         unchanged = {(name, *stamp): (photo_id, size) for name, stamp, photo_id, size in zip(*columns, strict=True)}
     found, problems = [], []
-    for name, origin in named_at.items():
-        path = folder / name
+    for name in names:
+        path, upright = folder / name, name not in published and coco_id(name) is None
         try:
             with _reading(path):
                 status = path.stat()
-                stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns
-                found.append((*(unchanged.get((name, *stamp)) or _identify(path)), stamp))
+                stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns, upright
+                found.append((*(unchanged.get((name, *stamp)) or _identify(path, upright)), stamp))
         except UnreadablePhotoError as error:
-            problems.append(f"{error} ({origin})" if origin else str(error))
+            problems.append(f"{error} ({origins[name]})" if origins[name] else str(error))
     if problems:
         raise ArcaError(
-            f"{len(problems):,} of {len(named_at):,} photos are missing or unreadable. "
+            f"{len(problems):,} of {len(names):,} photos are missing or unreadable. "
             f"Check --images, then replace them or remove their rows.{listing(problems)}"
         )
     ids, sizes, stamps = zip(*found, strict=True)
-    return Photos(strings(named_at), strings(ids), np.array(sizes, np.int32), np.array(stamps, np.int64))
+    return Photos(strings(names), strings(ids), np.array(sizes, np.int32), np.array(stamps, np.int64))
 
 
-def load_photo(path: Path, long_side: int = 0) -> Image.Image:
-    """The photo upright and in RGB. A large JPEG comes back smaller, but at least `long_side` long."""
+def load_photo(path: Path, long_side: int = 0, upright: bool = True) -> Image.Image:
+    """The photo in RGB. A large JPEG comes back smaller, but at least `long_side` long."""
     with _reading(path), Image.open(path) as image:
         shrink = max(long_side, DECODED_SIDE) / max(image.size)
         image.draft(None, (math.ceil(image.width * shrink), math.ceil(image.height * shrink)))
         # Not ImageOps.exif_transpose: it rewrites all tags, and so fails on any that a camera got wrong.
-        orientation = _orientation(image)
+        orientation = _orientation(image) if upright else 1
         return to_rgb(image.transpose(TO_UPRIGHT[orientation]) if orientation in TO_UPRIGHT else image)
 
 
@@ -87,9 +84,12 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
-def _identify(path: Path) -> tuple[str, tuple[int, int]]:
+def _identify(path: Path, upright: bool) -> tuple[str, tuple[int, int]]:
     with Image.open(path) as image:
-        return file_digest(path)[:32], (image.height, image.width) if _orientation(image) >= 5 else image.size
+        photo_id, orientation = file_digest(path)[:32], _orientation(image)
+        if orientation in TO_UPRIGHT and not upright:
+            return photo_id + AS_STORED, image.size
+        return photo_id, (image.height, image.width) if orientation >= 5 else image.size
 
 
 def _orientation(image: Image.Image) -> int:

@@ -1,57 +1,56 @@
 """Named choices of models and sizes, and their resolution into the settings that a cache records."""
 
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Any
 
 from pydantic import Field, ValidationError
 
 from arca.cache.errors import ArcaError, explain, unknown
 from arca.cache.records import Record
-from arca.cache.settings import DetectorSettings, ExpertSettings, FeatureSettings, SpanMethod, TextSettings
-from arca.extract import detectors, experts
-from arca.extract.sources import describe
-from arca.extract.text import vectors
+from arca.cache.settings import ExpertSettings, FeatureSettings, ModelSettings, TextSettings
+from arca.extract.detectors import describe_detector
+from arca.extract.experts import describe_expert
+from arca.extract.text.spans import describe_spans
+from arca.extract.text.vectors import describe_words
 
 
 class Preset(Record):
     detector: str
-    size: int = Field(ge=32, le=4096)
-    top_k: int = Field(ge=2)
-    nms_iou: float
+    detector_weights: Path | None = None
+    size: int | None = Field(None, ge=32, le=4096)  # by default, the detector's own
+    top_k: int = Field(17, ge=2)
     experts: Sequence[str]
     expert_size: int
     words: str
-    max_tokens: int
-    spans: SpanMethod
+    max_tokens: int = 15
+    spans: str
 
     def settings(self, cached: FeatureSettings | None = None) -> FeatureSettings:
-        """Identify the models' weights without loading them. `cached` spares downloads, see `describe`."""
-        detector = describe(self.detector, detectors.REGISTRY, [cached.detector] if cached else [])
-        named = [describe(name, experts.REGISTRY, cached.experts if cached else []) for name in self.experts]
-        if len({expert.name for expert in named}) < len({expert.weights_sha256 for expert in named}):
+        """Identify the models' weights without loading them. `cached` spares downloads, see `Registry.describe`."""
+        spans = describe_spans(self.spans)
+        detector = describe_detector(
+            self.detector, self.detector_weights, self.size, self.top_k, cached.detector if cached else None
+        )
+        words = describe_words(self.words, [cached.text] if cached else [])
+        experts = [describe_expert(name, cached.experts if cached else []) for name in self.experts]
+        if len({expert.name for expert in experts}) < len({expert.weights_sha256 for expert in experts}):
             raise ArcaError(f"Two of these experts have the same name: {', '.join(self.experts)}. Rename a folder.")
-        words = describe(self.words, vectors.REGISTRY, [cached.text] if cached else [])
-        classes = cached.detector.classes if cached and detector is cached.detector else detectors.class_names(detector)
         return FeatureSettings(
-            detector=DetectorSettings(
-                **_model(detector), size=self.size, top_k=self.top_k, nms_iou=self.nms_iou, classes=classes
-            ),
-            experts=tuple(ExpertSettings(**_model(expert), size=self.expert_size) for expert in named),
-            text=TextSettings(**_model(words), max_tokens=self.max_tokens, spans=self.spans),
+            detector=detector,
+            experts=tuple(ExpertSettings(**_model(expert), size=self.expert_size) for expert in experts),
+            text=TextSettings(**_model(words), max_tokens=self.max_tokens, spans=spans),
         )
 
 
 PRESETS = {
-    "default": Preset(
-        detector="detr",
-        size=512,
-        top_k=17,
-        nms_iou=0.6,
-        experts=["dinov2-small"],
-        expert_size=336,
-        words="minilm",
-        max_tokens=15,
-        spans="rules",
+    "default": Preset(detector="detr", experts=["dinov2-small"], expert_size=336, words="minilm", spans="rules"),
+    "paper": Preset(
+        detector="yolov3",
+        experts=["dinov2-base", "depth-anything"],
+        expert_size=416,
+        words="en_core_web_lg",
+        spans="parser",
     ),
 }
 
@@ -60,11 +59,14 @@ def choose_preset(name: str, **changes: Any) -> Preset:
     """A preset with the changes that are not None."""
     if name not in PRESETS:
         raise unknown("preset", name, PRESETS)
+    changes = {key: value for key, value in changes.items() if value is not None}
+    if "multilingual" in Path(changes.get("words", "")).name:  # the rules and the parser know English only
+        changes.setdefault("spans", "whole")
     try:
-        return Preset(**dict(PRESETS[name]) | {key: value for key, value in changes.items() if value is not None})
+        return Preset(**dict(PRESETS[name]) | changes)
     except ValidationError as error:
         raise ArcaError(explain(error)) from None
 
 
-def _model(settings: Record) -> dict[str, Any]:
-    return settings.model_dump(include={"name", "source", "family", "weights_sha256"})
+def _model(settings: ModelSettings) -> dict[str, Any]:
+    return settings.model_dump(include=set(ModelSettings.model_fields))

@@ -1,17 +1,27 @@
-"""Finding a pretrained model's files, on the Hugging Face Hub or in a folder, and telling which weights they are."""
+"""Finding a pretrained model's files, on the Hugging Face Hub or on disk, and telling which weights they are."""
 
 import json
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, NamedTuple
 
 from arca.cache.errors import ArcaError, unknown
 from arca.cache.files import digest, file_digest
 from arca.cache.settings import ModelSettings
 
-CONFIG, WEIGHTS = "config.json", "model.safetensors"
+CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
+WEIGHTS = "model.safetensors|pytorch_model.bin"  # the first that there is
+
+
+class Family(NamedTuple):
+    """Models that one class runs."""
+
+    runner: str  # "module:Class", imported only to run it
+    files: Sequence[str] = (CONFIG, PREPROCESSOR, WEIGHTS)  # all that decides the output; none if it is one file
+    defaults: Mapping[str, Any] = {}
 
 
 @dataclass(frozen=True)
@@ -20,50 +30,63 @@ class Registry:
 
     role: str
     aliases: Mapping[str, str]  # short name -> hub id
-    families: Mapping[str, str]  # `model_type` in config.json -> "module:Class", imported only to run it
-    files: Sequence[str]  # all that decides its output
+    families: Mapping[str, Family]  # by `model_type` in config.json, where there is one
+
+    def describe(self, name: str, cached: Sequence[ModelSettings] = ()) -> ModelSettings:
+        """Identify the model behind a short name, a hub id or a folder, without loading it.
+
+        A hub model that is among `cached` is taken at its word, so it need not be on this machine unless it has to
+        run. `load` checks it then.
+        """
+        is_folder = name not in self.aliases and Path(name).is_dir()
+        source = str(Path(name).resolve()) if is_folder else self.aliases.get(name, name)
+        if "/" not in source and not is_folder:
+            raise ArcaError(f"{unknown(self.role, name, self.aliases)} A hub id or a folder also serves.")
+        for model in cached:
+            if model.source == source and not is_folder:
+                return model
+        config = read_json(self.fetch(source, CONFIG))
+        family = config.get("model_type", "timm" if "architecture" in config else "unknown")
+        if family not in self.families:
+            known = ", ".join(self.families)
+            raise ArcaError(f"{name} is a '{family}' model, which cannot be the {self.role}. Supported: {known}.")
+        short_names = {hub_id: alias for alias, hub_id in self.aliases.items()}
+        return self.identify(short_names.get(source, Path(source).name), source, family)
+
+    def identify(self, name: str, source: str, family: str) -> ModelSettings:
+        return ModelSettings(name=name, source=source, family=family, weights_sha256=self._locate(source, family)[1])
 
     def load(self, settings: ModelSettings, *arguments: Any) -> Any:
-        folder = locate(settings.source, self)
-        if _weights_digest(folder, self) != settings.weights_sha256:
+        path, weights_sha256 = self._locate(settings.source, settings.family)
+        if weights_sha256 != settings.weights_sha256:
             raise ArcaError(
                 f"The {self.role} {settings.source} no longer has the weights that made these features "
-                f"(weights_sha256 {settings.weights_sha256}). Name a folder that has them, or start a new cache."
+                f"(weights_sha256 {settings.weights_sha256}). Name a copy that has them, or start a new cache."
             )
-        return resolve_name(self.families[settings.family])(folder, settings, *arguments)
+        return resolve_name(self.families[settings.family].runner)(path, settings, *arguments)
 
+    def fetch(self, source: str, file: str) -> Path:
+        """One of a model's files. From the hub it is downloaded once; after that the network is left alone."""
+        choices = file.split("|")
+        if Path(source).is_absolute():
+            for choice in choices:
+                if (Path(source) / choice).is_file():
+                    return Path(source) / choice
+            raise ArcaError(f"The {self.role} {source} is no folder with a {' or '.join(choices)}.")
+        try:
+            return _download(source, choices)
+        except Exception as error:  # the hub's and its HTTP client's errors share no base
+            raise ArcaError(
+                f"The {self.role} '{source}' is no folder, and its {choices[0]} could not be downloaded from the "
+                f"Hugging Face Hub ({type(error).__name__}). Check the name and the connection, or name a folder."
+            ) from error
 
-def describe(name: str, registry: Registry, cached: Sequence[ModelSettings] = ()) -> ModelSettings:
-    """Identify the model behind a short name, a hub id or a folder.
-
-    A hub model that is among `cached` is taken at its word, so it need not be on this machine unless it has to run.
-    `Registry.load` checks it then.
-    """
-    is_folder = name not in registry.aliases and Path(name).is_dir()
-    source = str(Path(name).resolve()) if is_folder else registry.aliases.get(name, name)
-    if "/" not in source and not is_folder:
-        raise ArcaError(f"{unknown(registry.role, name, registry.aliases)} A hub id or a folder also serves.")
-    for model in cached:
-        if model.source == source and not is_folder:
-            return model
-    folder = locate(source, registry)
-    family = read_json(folder / CONFIG).get("model_type")
-    if family not in registry.families:
-        supported = ", ".join(registry.families)
-        raise ArcaError(f"{name} is a '{family}' model, which cannot be the {registry.role}. Supported: {supported}.")
-    return ModelSettings(
-        name=Path(source).name, source=source, family=family, weights_sha256=_weights_digest(folder, registry)
-    )
-
-
-def locate(source: str, registry: Registry) -> Path:
-    """The folder with the model's files. A hub model is downloaded once; after that the network is left alone."""
-    if not Path(source).is_absolute():
-        downloads = [_download(source, file, registry.role) for file in registry.files]
-        return downloads[0].parent
-    if missing := [file for file in registry.files if not (Path(source) / file).is_file()]:
-        raise ArcaError(f"The {registry.role} folder {source} lacks {', '.join(missing)}.")
-    return Path(source)
+    def _locate(self, source: str, family: str) -> tuple[Path, str]:
+        """The model's folder or single file, and the digest of its files."""
+        if not (files := self.families[family].files):
+            return Path(source), file_digest(Path(source))
+        paths = [self.fetch(source, file) for file in files]
+        return paths[0].parent, digest(map(file_digest, paths))
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -73,18 +96,14 @@ def read_json(path: Path) -> dict[str, Any]:
         raise ArcaError(f"{path} is not valid JSON: {error}") from error
 
 
-def _download(repository: str, file: str, role: str) -> Path:
+def _download(repository: str, choices: Sequence[str]) -> Path:
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
+    from huggingface_hub.errors import RemoteEntryNotFoundError
 
-    try:
-        cached = try_to_load_from_cache(repository, file)
-        return Path(cached if isinstance(cached, str) else hf_hub_download(repository, file))
-    except Exception as error:  # the hub's and its HTTP client's errors share no base
-        raise ArcaError(
-            f"The {role} '{repository}' is no folder, and its {file} could not be downloaded from the Hugging Face Hub "
-            f"({type(error).__name__}). Check the name and the connection, or name a folder that holds the model."
-        ) from error
-
-
-def _weights_digest(folder: Path, registry: Registry) -> str:
-    return digest(file_digest(folder / file) for file in registry.files)
+    for choice in choices:
+        if isinstance(cached := try_to_load_from_cache(repository, choice), str):
+            return Path(cached)
+    for choice in choices[:-1]:
+        with suppress(RemoteEntryNotFoundError):
+            return Path(hf_hub_download(repository, choice))
+    return Path(hf_hub_download(repository, choices[-1]))

@@ -1,3 +1,6 @@
+import os
+from importlib.util import find_spec
+
 import pytest
 from click.testing import CliRunner
 
@@ -11,7 +14,14 @@ from project import Project
 @pytest.fixture(scope="session")
 def models(tmp_path_factory):
     """Folders with the real architectures, shrunk and seeded."""
-    return tiny_models.save_all(tmp_path_factory.mktemp("models"))
+    return tiny_models.Models(tmp_path_factory.mktemp("models"))
+
+
+@pytest.fixture
+def parser_model():
+    """pip cannot supply spaCy's models. `.ci/run` installs this one, and lets no test pass it over."""
+    if not (find_spec("en_core_web_sm") or os.environ.get("ARCA_REQUIRE_ALL_TESTS")):
+        pytest.skip("needs: python -m spacy download en_core_web_sm")
 
 
 @pytest.fixture

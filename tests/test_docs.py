@@ -4,8 +4,13 @@ import re
 import shlex
 from pathlib import Path
 
+import pytest
+
+from arca.extract import experts
 from arca.extract.presets import PRESETS, choose_preset
-from arca.train.recipes import Recipe
+from arca.train.recipes import RECIPES, Recipe
+from downloads import write_coco_photos, write_refer
+from scenes import SMALL
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -14,6 +19,11 @@ def examples(page, language):
     blocks = re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
     assert blocks
     return blocks
+
+
+def commands(page):
+    lines = "".join(examples(page, "sh")).replace("\\\n", "").splitlines()
+    return [shlex.split(line)[1:] for line in lines]
 
 
 def work_in(project, monkeypatch):
@@ -25,14 +35,43 @@ def work_in(project, monkeypatch):
 
 def test_the_commands_run(arca, project, monkeypatch):
     work_in(project, monkeypatch)
-    for block in examples("commands.md", "sh"):
-        result = arca(*shlex.split(block)[1:])
+    for command in commands("commands.md"):
+        result = arca(*command)
         assert result.exit_code == 0, result.stderr
+
+
+@pytest.mark.usefixtures("parser_model")
+def test_from_the_downloads_to_the_papers_tables(arca, models, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_coco_photos(Path("data/train2014"), range(6))
+    unc = {"train": [0, 1, 2], "val": [3], "testA": [4], "testB": [5]}
+    for name in ("refcoco", "refcoco+"):
+        write_refer(Path("data", name), {"unc": unc, "google": unc})
+    write_refer(Path("data/refcocog"), {"google": {"train": [0, 1, 3], "val": [1, 2]}, "umd": unc})
+    Path("data/yolov3_coco.pth").symlink_to(models["yolov3-refclip"])
+    Path("glove.txt").write_text("left 1 2 4\ndog 3 1 0\ncup 0 5 1\n")
+    for name, family in [("dinov2-base", "dinov2"), ("depth-anything", "depth_anything"), ("clip", "clip")]:
+        monkeypatch.setitem(experts.REGISTRY.aliases, name, str(models[family]))
+    monkeypatch.setitem(PRESETS, "paper", choose_preset("paper", words="glove.txt", size=160, expert_size=56))
+    monkeypatch.setitem(RECIPES, "paper", RECIPES["paper"].changed(SMALL | {"epochs": 1}))
+
+    results = [arca(*command) for command in commands("paper.md")]
+    assert [result.stderr for result in results if result.exit_code] == []
+    assert re.findall(r"(\w+) +refcoco\+ ", results[4].stdout) == ["val", "testA", "testB"]
+    assert "trained on 1 of its 2 photos. The detector saw none" in results[-1].stdout
+
+    table = (DOCS / "paper.md").read_text("utf-8").partition("## Tables 2 and 3")[2]
+    rows = [found for line in table.splitlines() if (found := re.findall(r"`(\w+=\S+)`", line))]
+    weights = {Path("runs/refcoco/weights.safetensors").read_bytes()}
+    for number, settings in enumerate(rows):
+        arca(*commands("paper.md")[1], "--out", number, *(f"--set={setting}" for setting in settings))
+        weights.add(Path(str(number), "weights.safetensors").read_bytes())
+    assert len(weights) == len(rows) + 1 == 10
 
 
 def test_the_python_examples_run(project, monkeypatch, capsys):
     work_in(project, monkeypatch)
-    for block in [*examples("commands.md", "python"), *examples("cache.md", "python")]:
+    for block in [*examples("commands.md", "python"), *examples("cache.md", "python"), *examples("paper.md", "python")]:
         exec(block, {})
         assert capsys.readouterr().out
 

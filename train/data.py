@@ -11,7 +11,7 @@ from torch import Tensor
 from arca.cache import Cache
 from arca.cache.files import digest
 from arca.cache.settings import ExpertSettings
-from arca.cache.tables import PADDING, Expressions, distinct
+from arca.cache.tables import PADDING, Expressions, distinct, subject_mask
 
 TOKEN_MULTIPLE = 32
 
@@ -86,7 +86,7 @@ class Examples:
     def batch(self, rows: np.ndarray) -> Batch:
         tokens, spans = self.tokens[rows], self.subject_spans[rows]
         tokens = tokens[:, (tokens != PADDING).any(0)]
-        mask, positions = tokens != PADDING, np.arange(tokens.shape[1])
+        mask = tokens != PADDING
         slots, step_sizes = pack(mask)
         words = self._send(tokens.ravel()[slots])
         phrases = Phrases(
@@ -95,7 +95,7 @@ class Examples:
             slots=self._send(slots),
             step_sizes=torch.from_numpy(step_sizes),
             mask=self._send(mask),
-            subject_mask=self._send((spans[:, :1] <= positions) & (positions < spans[:, 1:])),
+            subject_mask=self._send(subject_mask(spans, mask.shape[1])),
         )
         first_rows, own_photo = distinct(self.photos[rows])
         photos = self._send(self.photos[rows[first_rows]])

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from arca.cache import ArcaError, Cache
+from arca.cache import Cache
 from arca.cache.files import PathLike
-from arca.cache.tables import PADDING, TRAIN, Expressions
+from arca.cache.tables import PADDING
 from arca.extract.devices import fastest_dtype, pick_device
 from arca.train.data import load_examples
 from arca.train.loop import Trainer
 from arca.train.model import Arca
 from arca.train.recipes import Recipe, resolve_recipe
+from arca.train.rows import training_rows
 from arca.train.runs import Metrics, Run, RunRecord, code_digest
 
 logger = logging.getLogger(__name__)
@@ -49,26 +50,12 @@ def fit(
     # Seeding must not disturb the caller's own random numbers.
     with torch.random.fork_rng([where] if where.type == "cuda" else []):
         trainer, record = _prepare(Cache(cache), resolved, where)
-        with Run.claim(Path(out), record) as run:
+        with Run.claim(Path(out), record, trainer.examples.photo_ids.tolist()) as run:
             if run.finished:
                 logger.info(f"{out} holds this very run, finished.")
             else:
                 _train(trainer, run, on_epoch)
     return Path(out)
-
-
-def training_rows(cache: Cache, recipe: Recipe) -> Expressions:
-    rows = cache.select([TRAIN], recipe.datasets)
-    rows = rows.take(rows.has_phrase)
-    for dataset in recipe.datasets:
-        if not cache.select([TRAIN], [dataset]):
-            raise ArcaError(f"The data set '{dataset}' has no rows in the split '{TRAIN}' of {cache.path}.")
-    if (photos := len(cache.photos_of(rows)[0])) < 2:
-        raise ArcaError(
-            f"The split '{TRAIN}' of {cache.path} has phrases for {photos} photos. "
-            "Training contrasts photos, so it needs at least 2: add rows, and run extract-features again."
-        )
-    return rows
 
 
 def _prepare(cache: Cache, recipe: Recipe, device: torch.device) -> tuple[Trainer, RunRecord]:

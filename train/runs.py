@@ -21,6 +21,7 @@ from arca.train.model import Arca
 from arca.train.recipes import Recipe
 
 WEIGHTS, CHECKPOINT, METRICS = "weights.safetensors", "checkpoint.safetensors", "metrics.jsonl"
+PHOTO_IDS = "train_photos.txt"
 Metrics = Mapping[str, float]
 
 
@@ -59,18 +60,23 @@ class Run:
 
     @classmethod
     @contextmanager
-    def claim(cls, path: Path, record: RunRecord) -> Iterator[Self]:
+    def claim(cls, path: Path, record: RunRecord, photo_ids: Sequence[str]) -> Iterator[Self]:
         """Start this run in a folder, or reopen it if the folder holds the same one."""
         require_own_folder(path, RunRecord.FILE, RunRecord.KIND)
         with sole_writer(path):
             if RunRecord.is_in(path) and (found := differences(RunRecord.read(path).identity(), record.identity())):
                 raise ArcaError(f"{path} holds another run. Choose another --out, or delete it. There,{listing(found)}")
             record.write(path)
+            publish(path / PHOTO_IDS, "".join(f"{photo_id}\n" for photo_id in photo_ids))
             yield cls(path)
 
     @property
     def finished(self) -> bool:
         return (self.path / WEIGHTS).is_file()
+
+    def photo_ids(self) -> set[str]:
+        """Of the photos that it was trained on."""
+        return set((self.path / PHOTO_IDS).read_text().split())
 
     def open_cache(self, path: PathLike | None = None) -> Cache:
         """A cache that has this run's features. By default, the one that it was fitted on."""

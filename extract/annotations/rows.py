@@ -1,16 +1,20 @@
 """The one row type that every annotation format is read into."""
 
 import unicodedata
-from typing import Annotated, Any
+from collections.abc import Callable, Iterable
+from pathlib import Path
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import AfterValidator, ConfigDict, Field, field_validator
+from pydantic import AfterValidator, ConfigDict, Field, PositiveInt, ValidationError, field_validator
 from pydantic.dataclasses import dataclass
 
+from arca.cache.errors import explain
 from arca.cache.tables import TRAIN
 from arca.extract.text.tokens import WORD
 
 NO_DATASET = "default"
-OFFICIAL_SPELLINGS = {"testa": "testA", "testb": "testB"}
+OFFICIAL_SPELLINGS = {"testa": "testA", "testb": "testB", "testc": "testC"}
+Fields = dict[str, Any]
 
 
 def _storable(text: str) -> str:
@@ -31,6 +35,10 @@ class Row:
     split: Text = TRAIN
     dataset: Text = NO_DATASET
     score: float | None = None  # marks the box as a prediction
+    # Only the published formats give these.
+    published: bool = False
+    scheme: str = ""  # who split the data set, where several have: unc, umd, google, berkeley
+    photo_size: tuple[PositiveInt, PositiveInt] | None = None  # of the copy that the box was drawn on
 
     @field_validator("text")
     @classmethod
@@ -60,3 +68,32 @@ class Row:
     def _one_spelling(cls, name: str) -> str:
         name = unicodedata.normalize("NFKC", name).strip().rstrip(".").casefold()
         return OFFICIAL_SPELLINGS.get(name, name)
+
+
+class Reading(NamedTuple):
+    rows: list[Row]
+    problems: list[str]  # a line for each row that cannot be used
+
+
+def make_rows(
+    path: Path, entries: Iterable[tuple[str, Any]], to_fields: Callable[[Any], Iterable[Fields]], **shared: Any
+) -> Reading:
+    """`entries` pairs each place in a file with what stands there, and `to_fields` gives the rows of one entry."""
+    reading, file = Reading([], []), str(path)
+    for place, entry in entries:
+        origin = f"{file}, {place}"
+        try:
+            described = list(to_fields(entry))
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            reading.problems.append(f"{origin}: {f'{error} is missing' if isinstance(error, KeyError) else error}")
+            continue
+        for fields in described:
+            try:
+                reading.rows.append(Row(origin=origin, **shared | fields))
+            except ValidationError as error:
+                reading.problems.append(f"{origin}: {explain(error)}")
+    return reading
+
+
+def numbered(entries: Iterable[Any], unit: str = "entry") -> Iterable[tuple[str, Any]]:
+    return ((f"{unit} {number}", entry) for number, entry in enumerate(entries, 1))

@@ -1,16 +1,46 @@
 """Detectors propose the anchors. Each is a class with the interface of `base.Detector`, listed here."""
 
-from arca.cache.settings import ModelSettings
-from arca.extract.sources import CONFIG, WEIGHTS, Registry, locate, read_json
+from pathlib import Path
+
+from arca.cache import ArcaError
+from arca.cache.settings import DetectorSettings, ModelSettings
+from arca.extract.coco import CLASSES
+from arca.extract.detectors import yolo_files
+from arca.extract.sources import CONFIG, Family, Registry, read_json
+
+YOLO = "yolov3"
+DETR = Family("arca.extract.detectors.detr:Detr", defaults={"size": 512})
+RT_DETR = DETR._replace(defaults={"size": 640})
 
 REGISTRY = Registry(
     role="detector",
-    aliases={"detr": "facebook/detr-resnet-50"},
-    families={"detr": "arca.extract.detectors.detr:Detr"},
-    files=[CONFIG, "preprocessor_config.json", WEIGHTS],
+    aliases={"detr": "facebook/detr-resnet-50", "owlv2": "google/owlv2-base-patch16-ensemble", YOLO: YOLO},
+    families={
+        **dict.fromkeys(["detr", "conditional_detr", "dab-detr", "deformable_detr", "table-transformer"], DETR),
+        **dict.fromkeys(["rt_detr", "rt_detr_v2", "d_fine"], RT_DETR),
+        "owlv2": Family("arca.extract.detectors.owlv2:Owlv2", defaults={"size": 960}),
+        yolo_files.DARKNET: Family("arca.extract.detectors.yolov3:DarknetYolo", (), {"size": 416}),
+        # RefCLIP, and so the paper, takes the best cells as they come.
+        yolo_files.REFCLIP: Family("arca.extract.detectors.yolov3:RefClipYolo", (), {"size": 416, "nms_iou": 1.0}),
+    },
 )
 
 
-def class_names(detector: ModelSettings) -> tuple[str, ...]:
-    names = read_json(locate(detector.source, REGISTRY) / CONFIG).get("id2label", {})
+def describe_detector(
+    name: str, weights: Path | None, size: int | None, top_k: int, cached: DetectorSettings | None
+) -> DetectorSettings:
+    if name == YOLO:
+        family = yolo_files.recognise(weights)
+        model, classes = REGISTRY.identify(YOLO, str(Path(weights or "").resolve()), family), CLASSES
+    elif weights:
+        raise ArcaError(f"--detector-weights goes with --detector {YOLO}. Give another detector's folder as its name.")
+    else:
+        model = REGISTRY.describe(name, [cached] if cached else [])
+        classes = cached.classes if cached and model is cached else _class_names(model)
+    chosen = {"nms_iou": 0.6, **REGISTRY.families[model.family].defaults, "top_k": top_k, "classes": classes}
+    return DetectorSettings(**dict(model) | chosen | ({"size": size} if size else {}))
+
+
+def _class_names(detector: ModelSettings) -> tuple[str, ...]:
+    names = {} if detector.family == "owlv2" else read_json(REGISTRY.fetch(detector.source, CONFIG)).get("id2label", {})
     return tuple(names.get(str(index), "") for index in range(max(map(int, names), default=-1) + 1))

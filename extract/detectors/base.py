@@ -8,6 +8,8 @@ from PIL import Image
 from torch import Tensor
 from torchvision.ops import nms
 
+from arca.cache import ArcaError
+
 
 class Candidates(NamedTuple):
     """All that a detector proposes, in any order. The second dimension is the detector's own."""
@@ -19,7 +21,7 @@ class Candidates(NamedTuple):
 
 
 class Detector(Protocol):
-    """Built from (folder, settings, device). Several threads call one instance at once."""
+    """Built from (folder or file, settings, device). Several threads call one instance at once."""
 
     def detect(self, photos: Sequence[Image.Image]) -> Candidates:
         """Look at RGB photos of one size."""
@@ -27,6 +29,8 @@ class Detector(Protocol):
 
 def top_k(candidates: Candidates, count: int, nms_iou: float) -> Candidates:
     """The most confident distinct boxes. Where a photo has too few, near-duplicates fill the last places."""
+    if count > (proposed := candidates.objectness.shape[1]):
+        raise ArcaError(f"--top-k is {count}, but the detector proposes only {proposed} boxes.")
     priority = candidates.objectness.clone()
     for photo, (boxes_xyxy, objectness) in enumerate(zip(candidates.boxes_xyxy, candidates.objectness, strict=True)):
         distinct = nms(boxes_xyxy, objectness, nms_iou)

@@ -1,52 +1,51 @@
-"""The subject of an English phrase, by rules. Parsers expect sentences, and most referring phrases are fragments."""
+"""Finding each phrase's subject, as (first word, word after the last): by rules, by spaCy's parser, or whole."""
 
 from collections.abc import Sequence
+from typing import Any
+
+from tqdm import tqdm
+
+from arca.cache.errors import ArcaError, unknown
+from arca.extract.sources import read_json
+from arca.extract.text.spacy_models import META, find_spacy_model
+from arca.extract.text.span_rules import subject_span
+
+Span = tuple[int, int]
+RULES, WHOLE, PARSER = "rules", "whole", "parser"
+PARSER_MODEL = "en_core_web_sm"
 
 
-def _words(text: str) -> frozenset[str]:
-    return frozenset(text.split())
+def describe_spans(method: str) -> str:
+    """The method as a cache records it: the parser with its version, on which its chunks depend."""
+    if method not in (RULES, WHOLE, PARSER):
+        raise unknown("--spans method", method, (RULES, WHOLE, PARSER))
+    if method == PARSER:
+        return f"{PARSER_MODEL}-{read_json(find_spacy_model(PARSER_MODEL) / META)['version']}"
+    return method
 
 
-ARTICLES = _words("a an the")
-LINKS = _words(
-    """about above across against along alongside among around at atop behind below beneath beside between beyond by
-    facing from in inside into near nearby next of off on onto opposite out outside over past through to toward towards
-    under underneath w with within without
-    that thats there theres which who whom whose whos where while is are was were has have had but not
-    held hidden worn seen shown cut"""
-)
-PLACES = _words(
-    """left right top bottom middle center centre front back rear side corner edge end far upper lower up down
-    leftmost rightmost topmost most very closest nearest farthest furthest closer foreground background row"""
-)
-QUALITIES = _words(
-    """black white red green blue yellow brown gray grey pink purple tan beige gold silver dark light bright
-    big bigger biggest small smaller smallest large larger largest little tall taller tallest short shorter long
-    old older young younger blurry empty full half partial whole striped
-    first second third fourth fifth last 1st 2nd 3rd 4th 5th two three other this and or just only all"""
-)
-NOUNS_LIKE_PARTICIPLES = _words(
-    """awning bedding building ceiling clothing dressing duckling dumpling earring frosting icing painting pudding
-    railing sibling something anything string stuffing thing topping spring swing dining"""
-)
+def subject_spans(phrases: Sequence[tuple[str, ...]], described: str) -> list[Span]:
+    if described == WHOLE:
+        return [(0, len(words)) for words in phrases]
+    unique = list(dict.fromkeys(phrases))
+    found = map(subject_span, unique) if described == RULES else _parse(unique, described)
+    spans = dict(zip(unique, found, strict=True))
+    return [spans[words] for words in phrases]
 
 
-def subject_span(words: Sequence[str]) -> tuple[int, int]:
-    """The leading noun phrase, as (first word, word after the last). Without a noun it is the whole phrase.
+def _parse(phrases: Sequence[tuple[str, ...]], described: str) -> list[Span]:
+    if (installed := describe_spans(PARSER)) != described:
+        raise ArcaError(f"These phrases need the parser {described}, but {installed} is installed.")
+    import spacy
+    from spacy.tokens import Doc
 
-    It ends at the first preposition, participle or relative pronoun after its noun: "[left guy] holding a bat",
-    "on the left a [man] in red", "[bottom half of sandwich] near plate".
-    """
-    start, has_noun = 0, False
-    for position, word in enumerate(words):
-        is_break = word in LINKS or word in ARTICLES
-        if has_noun and (is_break or _is_participle(word)):
-            return start, position
-        if is_break and word != "of":
-            start = position + 1
-        has_noun |= not (is_break or _is_participle(word) or word in PLACES or word in QUALITIES)
-    return (start if has_noun else 0), len(words)
+    # Noun chunks need the tagger and the attribute ruler too, and are silently absent without them.
+    parser = spacy.load(find_spacy_model(PARSER_MODEL), exclude=["lemmatizer", "ner"])
+    documents = parser.pipe((Doc(parser.vocab, list(words)) for words in phrases), batch_size=512)
+    return [_subject_chunk(document) for document in tqdm(documents, "parse", len(phrases), unit="phrase")]
 
 
-def _is_participle(word: str) -> bool:
-    return len(word) > 4 and word.endswith(("ing", "ed")) and word not in NOUNS_LIKE_PARTICIPLES
+def _subject_chunk(document: Any) -> Span:
+    """The first chunk that is the subject or the root, else the first of any kind, else the whole phrase."""
+    chunks = sorted(document.noun_chunks, key=lambda chunk: chunk.root.dep_ not in ("nsubj", "nsubjpass", "ROOT"))
+    return (chunks[0].start, chunks[0].end) if chunks else (0, len(document))

@@ -7,9 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import regex
 
-from arca.cache.settings import TextSettings
 from arca.cache.tables import PADDING
-from arca.extract.text.spans import subject_span
 
 # Chinese and Japanese leave no spaces, so each of their characters stands alone.
 WORD = regex.compile(r"[\p{Han}\p{Hiragana}]|[[\p{L}\p{M}\p{N}]--[\p{Han}\p{Hiragana}]]+", regex.VERSION1)
@@ -18,7 +16,7 @@ WORD = regex.compile(r"[\p{Han}\p{Hiragana}]|[[\p{L}\p{M}\p{N}]--[\p{Han}\p{Hira
 class Tokenized(NamedTuple):
     vocabulary: list[str]  # sorted, so the empty word is at `PADDING`
     tokens: np.ndarray  # [B, L]
-    subject_spans: np.ndarray  # [B, 2]
+    phrases: list[tuple[str, ...]]  # the words that were kept
     cut: np.ndarray  # [B] whether the phrase had more than L words
 
 
@@ -27,13 +25,11 @@ def split_words(text: str) -> list[str]:
     return WORD.findall(unicodedata.normalize("NFKC", text).lower())
 
 
-def tokenize(texts: Sequence[str], settings: TextSettings) -> Tokenized:
-    limit = settings.max_tokens
+def tokenize(texts: Sequence[str], limit: int) -> Tokenized:
     whole = [split_words(text) for text in texts]
-    phrases = [words[:limit] for words in whole]
+    phrases = [tuple(words[:limit]) for words in whole]
     vocabulary = sorted({""}.union(*phrases))
     numbers = {word: number for number, word in enumerate(vocabulary)}
     tokens = [[numbers[word] for word in words] + [PADDING] * (limit - len(words)) for words in phrases]
-    spans = [subject_span(words) if settings.spans == "rules" else (0, len(words)) for words in phrases]
     cut = [len(words) > limit for words in whole]
-    return Tokenized(vocabulary, np.array(tokens, np.int32), np.array(spans, np.int32), np.array(cut))
+    return Tokenized(vocabulary, np.array(tokens, np.int32), phrases, np.array(cut))

@@ -1,4 +1,5 @@
 import dataclasses
+import json
 
 import pytest
 
@@ -8,11 +9,12 @@ from arca.extract.annotations import read_annotations
 CLEAN = """{"image": "é.jpg", "text": "left dog", "bbox": [1, 2, 30, 40], "split": "val"}
 {"image": "b.jpg", "text": "cat"}
 """
+TABLE = "image,text,x,y,w,h,split\né.jpg,left dog,1.5,2,30,40,val\nb.jpg,cat,,,,,\n"
 
 
-def read(tmp_path, content):
-    (path := tmp_path / "rows.jsonl").write_bytes(content if isinstance(content, bytes) else content.encode())
-    return [dataclasses.astuple(row)[1:] for row in read_annotations([path])]
+def read(tmp_path, content, name="rows.jsonl"):
+    (path := tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    return [dataclasses.astuple(row)[1:7] for row in read_annotations([path])]
 
 
 @pytest.mark.parametrize(
@@ -63,3 +65,57 @@ def test_a_malformed_row_is_named_by_file_line_and_key(tmp_path, line, message):
 def test_an_unreadable_file_is_named(tmp_path, content, message):
     with pytest.raises(ArcaError, match=f"rows.jsonl .*{message}"):
         read(tmp_path, content)
+
+
+@pytest.mark.parametrize("indent", [None, 2])
+def test_a_json_array_serves_too(tmp_path, indent):
+    array = json.dumps([json.loads(line) for line in CLEAN.splitlines()], indent=indent)
+    assert read(tmp_path, array, "rows.json") == read(tmp_path, CLEAN, "lines.json") == read(tmp_path, CLEAN)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        TABLE,
+        "\ufeff" + TABLE.replace("\n", "\r\n"),
+        TABLE.replace("\n", "\r"),
+        TABLE.replace(",", ";").replace("1.5", "1,5"),
+        "sep=;\n" + TABLE.replace(",", ";"),
+        TABLE.replace(",", "\t"),
+        TABLE.replace("1.5", '"1,5"'),
+        TABLE.replace("1.5", "1.500"),
+        TABLE.replace(",", ";").replace("1.5;2", "1,500;2,0"),
+        TABLE.replace("image,text,x", ' Image , "TEXT", X').replace("val", " Val "),
+        '[draft] Our "best" phrases,,,\n\n' + TABLE.replace("\n", "\n,,,,,,\n\n"),
+        TABLE.replace("\n", ",,\n").replace("cat,,,,", "cat,NA,NA,NA,NA"),
+        TABLE.replace("cat,,,,,", "cat") + "image,text,x,y,w,h,split\n",
+        'image,text,bbox,split\né.jpg,left dog,"[1.5, 2, 30, 40]",val\nb.jpg,cat,,\n',
+    ],
+)
+def test_tables_as_people_save_them(tmp_path, content):
+    assert read(tmp_path, content, "rows.csv") == [
+        ("é.jpg", "left dog", (1.5, 2, 30, 40), "val", "default", None),
+        ("b.jpg", "cat", None, "train", "default", None),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (TABLE.replace(",", ";").replace("1.5", "1,234"), "line 2: x: the mark in 1,234 may be decimal"),
+        (TABLE.replace(",30,", ',"1,230",'), "line 2: w: the mark in 1,230"),
+        (TABLE.replace("30", "30 px"), "line 2: w: '30 px' is not a plain number"),
+        (TABLE.replace("left dog", "dog, left"), "line 2: 8 cells under 7 headers"),
+        (TABLE.replace("left dog", '"left dog'), "line 2: .*quotation marks"),
+        (TABLE.replace("30", ""), "line 2: a box needs all of"),
+        ("title\n" + TABLE.replace("left dog", '"left\ndog"').replace("cat", ""), '1 of 2 rows.*line 5: "text" is'),
+        (TABLE.replace("w,h", "width,height"), "only some of the columns x, y, w, h"),
+        (TABLE.replace("split", "Text"), 'two columns named "text"'),
+        (TABLE.replace("split", "set"), 'rename "set" to "split"'),
+        (TABLE.replace("text", "phrase"), 'needs a header with "image" and "text"'),
+        (TABLE.encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_an_ambiguous_table_is_refused_with_the_cause(tmp_path, content, message):
+    with pytest.raises(ArcaError, match=f"(?s){message}"):
+        read(tmp_path, content, "rows.csv")

@@ -243,7 +243,7 @@ def test_a_folder_of_other_things_or_in_use_is_refused(project):
         ({"preset": "papr"}, "no preset 'papr'"),
         ({"detector": "dert"}, "no detector 'dert'. Did you mean 'detr'"),
         ({"top_k": 0}, "top_k: "),
-        ({"top_k": 25}, "has 24 queries"),
+        ({"top_k": 25}, "proposes only 24"),
         ({"store": "csv"}, "no store 'csv'"),
         ({"device": "tpu"}, "'tpu' is not available"),
         ({"images": "nowhere"}, "nowhere is not a folder"),

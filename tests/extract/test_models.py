@@ -10,10 +10,11 @@ from torch.testing import assert_close
 from transformers import DetrForObjectDetection
 
 from arca.cache import ArcaError
-from arca.extract import detectors, devices, experts, pretrained
+from arca.extract import detectors, devices, experts
 from arca.extract.detectors.base import Candidates, top_k
 from arca.extract.experts.base import pool
 from arca.extract.presets import choose_preset
+from arca.extract.sources import Registry
 from project import noise_photo
 
 CPU = torch.device("cpu")
@@ -21,11 +22,13 @@ CPU = torch.device("cpu")
 
 @pytest.fixture(autouse=True)
 def _float32(monkeypatch):
-    monkeypatch.setattr(pretrained, "fastest_dtype", lambda device: torch.float32)
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
 
 
 def settings(models, detector="detr", expert="dinov2"):
     names = {"detector": str(models[detector]), "experts": [str(models[expert])], "words": str(models["bert"])}
+    if detector.startswith("yolov3"):
+        names |= {"detector": "yolov3", "detector_weights": models[detector]}
     return choose_preset("default", size=96, top_k=5, **names).settings()
 
 
@@ -37,12 +40,13 @@ def test_a_detector_keeps_its_contract(models, family):
     assert found.features.shape[:2] == found.boxes_xyxy.shape[:2] == found.objectness.shape == found.classes.shape
     assert (found.boxes_xyxy[..., 2:] >= found.boxes_xyxy[..., :2]).all()
     assert 0 <= found.objectness.min() <= found.objectness.max() <= 1
+    assert chosen.family == family
     assert found.classes.max() < len(chosen.classes)
     assert_close(tuple(detector.detect(photos[1:])), tuple(column[1:] for column in found), atol=1e-3, rtol=1e-3)
     assert detector.detect([noise_photo(0, (900, 2))]).features.isfinite().all()
 
 
-@pytest.mark.parametrize("family", experts.REGISTRY.families)
+@pytest.mark.parametrize("family", [*experts.REGISTRY.families, "timm-vit", "timm-channels-last"])
 def test_an_experts_grid_covers_the_whole_photo(models, family):
     expert = experts.REGISTRY.load(settings(models, expert=family).experts[0], CPU)
     plain = Image.new("RGB", (500, 250), "gray")
@@ -54,12 +58,53 @@ def test_an_experts_grid_covers_the_whole_photo(models, family):
     assert change[1] > 3 * change[[0, 2, 3]].max()
 
 
+@pytest.mark.parametrize("family", [*detectors.REGISTRY.families, *experts.REGISTRY.families])
+def test_every_model_runs_in_bfloat16_with_boxes_in_float32(models, family, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
+    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+    if family in experts.REGISTRY.families:
+        chosen = settings(models, expert=family).experts[0].model_copy(update={"size": 56})
+        expert = experts.REGISTRY.load(chosen, CPU)
+        assert expert.pixels.dtype == torch.bfloat16
+        assert expert.feature_grid([noise_photo(0)]).isfinite().all()
+    else:
+        chosen = settings(models, detector=family).detector.model_copy(update={"size": 64})
+        found = detectors.REGISTRY.load(chosen, CPU).detect([noise_photo(0)])
+        assert found.boxes_xyxy.dtype == found.objectness.dtype == torch.float32
+
+
+def test_the_last_channel_of_depth_anything_is_the_stock_depth(models):
+    expert = experts.REGISTRY.load(settings(models, expert="depth_anything").experts[0], CPU)
+    depth = expert.model(expert.pixels([noise_photo(0)], (336, 224))).predicted_depth
+    by_patch = torch.nn.functional.avg_pool2d(depth, 14)
+    expected = (by_patch - by_patch.mean()) / by_patch.std(correction=0)
+    assert_close(expert.feature_grid([noise_photo(0)])[:, -1], expected, atol=1e-2, rtol=0)
+
+
+def test_owlv2s_boxes_come_back_from_the_padded_square(models):
+    """With seeded heads, each of the 6 x 6 patches proposes about itself. The photo fills the upper half."""
+    detector = detectors.REGISTRY.load(settings(models, detector="owlv2").detector, CPU)
+    for weight in detector.model.box_head.parameters():
+        weight.zero_()
+    found = detector.detect([noise_photo(0, (400, 200))])
+    centres = (found.boxes_xyxy[0, :, :2] + found.boxes_xyxy[0, :, 2:]) / 2
+    assert_close(centres[6 + 2], torch.tensor([3 / 6, 2 / 3]), atol=1e-3, rtol=0)
+    assert found.objectness[0, 6 + 2] > 0
+    assert not found.objectness[0, 3 * 6 :].any()
+
+
+def test_timms_own_names_are_hub_ids(monkeypatch):
+    monkeypatch.setattr(Registry, "describe", lambda self, name, cached: name)
+    names = [experts.describe_expert(name, []) for name in ("resnet50", "resnet18.a2_in1k", "clip", "nonesuch")]
+    assert names == ["timm/resnet50.a1_in1k", "timm/resnet18.a2_in1k", "clip", "nonesuch"]
+
+
 def test_the_fast_detr_is_the_stock_one(models):
     detector, photos = detectors.REGISTRY.load(settings(models).detector, CPU), [noise_photo(0)]
-    assert not [module for module in detector.body.modules() if "BatchNorm" in type(module).__name__]
+    assert not [module for module in detector.model.modules() if "BatchNorm" in type(module).__name__]
     found, stock = (
         detector.detect(photos),
-        DetrForObjectDetection.from_pretrained(models["detr"])(detector.pixels(photos)),
+        DetrForObjectDetection.from_pretrained(models["detr"])(detector.pixels(photos, (96, 64))),
     )
     centres, sides = stock.pred_boxes.chunk(2, -1)
     assert_close(found.features, stock.last_hidden_state, atol=1e-3, rtol=1e-3)
@@ -84,7 +129,7 @@ def test_a_model_in_the_wrong_role_is_refused(models):
 
 
 def test_changed_missing_or_cut_off_weights_are_refused(models, tmp_path):
-    models = models | {"detr": shutil.copytree(models["detr"], tmp_path / "detr")}
+    models = {name: shutil.copytree(models[name], tmp_path / name) for name in ("detr", "dinov2", "bert")}
     path, before = models["detr"] / "model.safetensors", settings(models).detector
     save_file({name: each for name, each in load_file(path).items() if "bbox" not in name}, tmp_path / "fewer")
     (tmp_path / "fewer").replace(path)

@@ -2,8 +2,16 @@ import numpy as np
 import pytest
 from PIL import Image, ImageOps
 
+from arca.cache import ArcaError, Cache
+from arca.extract.annotations import Row
+from arca.extract.photo_files import locate_photos
 from arca.extract.photos import load_photo, survey_photos
-from project import noise_photo
+from arca.extract.true_boxes import align_boxes
+from project import features_of, noise_photo
+
+
+def survey(name, folder, **fields):
+    return survey_photos([Row("", name, "dog", **fields)], folder)
 
 
 @pytest.mark.parametrize(
@@ -27,7 +35,7 @@ def test_a_turned_photo_is_measured_and_decoded_upright(tmp_path, name):
     upright, exif = noise_photo(0, (240, 160)), Image.Exif()
     exif[0x0112] = 6
     upright.transpose(Image.Transpose.ROTATE_90).save(tmp_path / name, exif=exif)
-    assert survey_photos({name: ""}, tmp_path).sizes.tolist() == [[240, 160]]
+    assert survey(name, tmp_path).sizes.tolist() == [[240, 160]]
     assert np.abs(np.array(load_photo(tmp_path / name), float) - np.array(upright)).mean() < 10
 
 
@@ -35,7 +43,7 @@ def test_a_large_jpeg_is_decoded_small_but_measured_in_full(tmp_path):
     noise_photo(0, (4400, 2400)).save(tmp_path / "large.jpg")
     assert load_photo(tmp_path / "large.jpg").size == (1100, 600)
     assert load_photo(tmp_path / "large.jpg", 1333).size == (2200, 1200)
-    assert survey_photos({"large.jpg": ""}, tmp_path).sizes.tolist() == [[4400, 2400]]
+    assert survey("large.jpg", tmp_path).sizes.tolist() == [[4400, 2400]]
 
 
 @pytest.mark.parametrize("orientation", range(10))
@@ -47,4 +55,75 @@ def test_each_orientation_is_pillows_even_beside_a_mistyped_tag(tmp_path, orient
     noise_photo(0).save(tmp_path / "odd.jpg", exif=exif.tobytes().replace(b"\x01\x0f", b"\x01\x1a"))
     expected = ImageOps.exif_transpose(Image.open(tmp_path / "clean.jpg"))
     assert np.array_equal(load_photo(tmp_path / "odd.jpg"), expected)
-    assert survey_photos({"odd.jpg": ""}, tmp_path).sizes.tolist() == [list(expected.size)]
+    assert survey("odd.jpg", tmp_path).sizes.tolist() == [list(expected.size)]
+
+
+def test_odd_photos_are_extracted(project):
+    noise_photo(0).save(project.photos / "really-a-gif.jpg", "GIF")
+    noise_photo(1, (3000, 1)).save(project.photos / "thin.png")
+    noise_photo(2, (1, 1)).save(project.photos / "dot.png")
+    noise_photo(3, (8000, 6000)).convert("CMYK").save(project.photos / "large.jpg")
+    cache = Cache(project.extract(annotations=[]))
+    boxes_xyxy = cache.anchors(cache.photos.ids).boxes_xyxy
+    assert len(boxes_xyxy) == 10
+    assert ((boxes_xyxy[..., :2] < boxes_xyxy[..., 2:]) & (boxes_xyxy[..., 2:] <= cache.photos.sizes[:, None])).all()
+
+
+def test_a_phone_photo_is_turned_and_cocos_is_not(project):
+    stored, exif = noise_photo(0), Image.Exif()
+    exif[0x0112] = 6
+    stored.save(project.photos / "000000000007.jpg", "PNG", exif=exif)
+    stored.save(project.photos / "1-as-stored.png")
+    stored.save(project.photos / "2-phone.jpg", "PNG", exif=exif)
+    stored.transpose(Image.Transpose.ROTATE_270).save(project.photos / "3-upright.png")
+    names = ["000000000007.jpg", "1-as-stored.png", "2-phone.jpg", "3-upright.png"]
+    project.rows = [{"image": name, "text": "dog"} for name in names]
+    for key, array in features_of(project.extract()).items():
+        assert key == "photo_ids" or np.array_equal(array[::2], array[1::2])
+    assert Cache(project.cache).photos.sizes.tolist() == [[96, 64], [96, 64], [64, 96], [64, 96]]
+
+    known, published = Cache(project.cache).photos, Row("", "2-phone.jpg", "dog", published=True)
+    assert survey_photos([published], project.photos, known).sizes.tolist() == [[96, 64]]
+
+
+@pytest.mark.parametrize(
+    ("name", "published", "found"),
+    [
+        ("COCO_train2014_000000000072.jpg", True, "linked/train2017/000000000072.jpg"),
+        ("000000000009.jpg", False, "train2014/COCO_train2014_000000000009.jpg"),
+        ("19579.jpg", True, "19/images/19579.jpg"),
+        ("saiapr/19/images/19579.jpg", True, "19/images/19579.jpg"),
+        ("b/twin.jpg", True, "trip/b/twin.jpg"),
+        ("Trip\\Café.JPG", False, "trip/cafe\u0301.jpg"),
+        ("19579.jpg", False, "19579.jpg"),
+        ("x" * 300, False, "x" * 300),
+    ],
+)
+def test_photos_are_found_but_never_guessed(photo_tree, name, published, found):
+    assert locate_photos([Row("", name, "dog", published=published)], photo_tree)[0].image == found
+
+
+def test_a_name_that_fits_two_photos_is_refused(photo_tree):
+    with pytest.raises(ArcaError, match=r"twin\.jpg: trip/a/twin\.jpg or trip/b/twin\.jpg"):
+        locate_photos([Row("", "twin.jpg", "dog", published=True)], photo_tree)
+
+
+@pytest.fixture
+def photo_tree(tmp_path):
+    inside = ["train2014/COCO_train2014_000000000009.jpg", "19/images/19579.jpg", "trip/cafe\u0301.jpg"]
+    inside += ["trip/a/twin.jpg", "trip/b/twin.jpg", "../elsewhere/train2017/000000000072.jpg"]
+    for name in inside:
+        (tmp_path / "photos" / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / "photos" / name).touch()
+    (tmp_path / "photos/linked").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "photos/trip/loop").symlink_to(tmp_path / "photos")
+    return tmp_path / "photos"
+
+
+def test_boxes_follow_a_resized_copy_but_not_a_photo_of_another_shape(tmp_path):
+    noise_photo(0, (320, 213)).save(tmp_path / "a.jpg")
+    rows = [Row("line 1", "a.jpg", "dog", (100, 0, 200, 427), photo_size=size) for size in [(640, 427), (427, 640)]]
+    photos = survey_photos(rows, tmp_path)
+    assert align_boxes(rows[:1], photos)[0].bbox == pytest.approx((50, 0, 100, 213))
+    with pytest.raises(ArcaError, match=r"line 1: a\.jpg is 320 x 213, and was annotated as 427 x 640"):
+        align_boxes(rows, photos)

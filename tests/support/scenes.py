@@ -66,8 +66,8 @@ def _scene(split, number):
 
 def write_cache(path, scenes, store="hdf5", settings=SETTINGS):
     names, rows = strings(scene.name for scene in scenes), [row for scene in scenes for row in scene.rows]
-    photos = Photos(names, names, np.tile(SIZE, (len(names), 1)), np.zeros((len(names), 3), np.int64))
-    vocabulary = tokenize([row.text for row in rows], settings.text).vocabulary
+    photos = Photos(names, names, np.tile(SIZE, (len(names), 1)), np.zeros((len(names), 4), np.int64))
+    vocabulary = tokenize([row.text for row in rows], settings.text.max_tokens).vocabulary
     words = Words(strings(vocabulary), np.stack([_random(word).normal(size=16) for word in vocabulary], dtype="f4"))
     kinds, colours = np.stack([scene.kinds for scene in scenes]), np.stack([scene.colours for scene in scenes])
     noise = np.stack([_random(scene.name).normal(0, 0.05, (COUNT, 8)) for scene in scenes])

@@ -129,7 +129,7 @@ def test_parts_can_be_switched_off(scene_cache, tmp_path, settings, losses):
     weights(scene_cache, tmp_path, settings, epochs=1, datasets=["relation"], on_epoch=ValScores())
     metrics = json.loads((tmp_path / "metrics.jsonl").read_text())
     assert {name.removesuffix("_loss") for name in metrics if name.endswith("_loss")} == losses
-    assert metrics["val_accuracy"] == score_splits(tmp_path)["splits"]["val"]["accuracy"]
+    assert metrics["val_accuracy"] == score_splits(tmp_path, datasets=["relation"])["splits"]["val"]["accuracy"]
     assert Run(tmp_path).record.expressions == 60
 
 

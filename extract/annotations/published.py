@@ -1,0 +1,134 @@
+"""The formats in which the RefCOCO sets, ReferItGame and their re-packagings are published."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
+
+from arca.cache import ArcaError
+from arca.extract.annotations.names import NOT_FROM_COCO, dataset_of, split_of
+from arca.extract.annotations.rows import Fields, Reading, make_rows, numbered
+from arca.extract.coco import coco_id, coco_name
+
+REFER_NAME = re.compile(r"refs\((\w+)\)\.p")
+
+
+def read_refer(path: Path, refs: list[Any]) -> Reading:
+    """The official download: an entry per object, whose box and photo are in instances.json."""
+    instances = _beside(path, "instances.json")
+    boxes = {annotation["id"]: annotation["bbox"] for annotation in instances["annotations"]}
+    photos = {photo["id"]: _photo(photo["file_name"], photo) for photo in instances["images"]}
+
+    def to_fields(ref: Any) -> Iterable[Fields]:
+        if ref["ann_id"] not in boxes or ref["image_id"] not in photos:
+            raise ValueError(f"instances.json lacks the annotation {ref['ann_id']} or the image {ref['image_id']}")
+        shared = photos[ref["image_id"]] | {"bbox": boxes[ref["ann_id"]], "split": ref["split"]}
+        return _each((sentence["sent"] for sentence in ref["sentences"]), shared)
+
+    named, dataset = REFER_NAME.fullmatch(path.name), path.absolute().parent.name
+    return make_rows(path, numbered(refs), to_fields, published=True, dataset=dataset, scheme=named[1] if named else "")
+
+
+def read_refclip(path: Path, splits: dict[str, list[Any]]) -> Reading:
+    """RefCLIP's and SimREC's: all splits in one file, and photos by number."""
+    names = dataset_of(path)
+
+    def to_fields(entry: Any) -> Iterable[Fields]:
+        image = f"{entry['iid']}.jpg" if names["dataset"] in NOT_FROM_COCO else coco_name(entry["iid"])
+        return _each(entry["refs"], {"image": image, "bbox": entry["bbox"], "split": entry["split"]})
+
+    entries = ((place, entry | {"split": split}) for split in splits for place, entry in numbered(splits[split], split))
+    return make_rows(path, entries, to_fields, published=True, **names)
+
+
+def read_transvg(path: Path, entries: list[Any]) -> Reading:
+    """(photo, mask, box, phrase, parse) per sentence; for Flickr30k, (photo, box, phrase)."""
+    names = dataset_of(path)
+
+    def to_fields(entry: Any) -> Iterable[Fields]:
+        image, (box, text) = entry[0], entry[1:] if len(entry) == 3 else entry[2:4]
+        bbox = list(map(float, box))
+        if coco_id(image) is None:
+            if names["dataset"] not in NOT_FROM_COCO:
+                raise ArcaError(f"{path} needs referit or flickr in its name, which tells how to read its boxes.")
+            bbox = _from_corners(bbox)
+        return _each([text], {"image": image, "bbox": bbox})
+
+    return make_rows(path, numbered(entries), to_fields, published=True, split=split_of(path), **names)
+
+
+def read_minigpt(path: Path, entries: list[Any]) -> Reading:
+    def to_fields(entry: Any) -> Iterable[Fields]:
+        image = re.sub(r"(\d{12})_\d+$", r"\1", entry["img_id"]) + ".jpg"
+        return _each([entry["sents"]], _photo(image, entry) | {"bbox": entry["bbox"]})
+
+    return make_rows(path, numbered(entries), to_fields, published=True, split=split_of(path), **dataset_of(path))
+
+
+def read_referit(path: Path, queries: dict[str, list[str]]) -> Reading:
+    """Berkeley's: keyed by "<photo>_<region>", with boxes that include their last pixel."""
+    boxes = _beside(path, "referit_bbox.json")
+    sizes = _beside(path, "referit_imsize.json") if path.with_name("referit_imsize.json").exists() else {}
+
+    def to_fields(key: str) -> Iterable[Fields]:
+        if key not in boxes:
+            raise ValueError("referit_bbox.json has no box for it")
+        (x1, y1, x2, y2), image = boxes[key], f"{key.rpartition('_')[0]}.jpg"
+        bbox = _from_corners([x1, y1, x2 + 1, y2 + 1])
+        return _each(queries[key], {"image": image, "bbox": bbox, "photo_size": sizes.get(image)})
+
+    entries = ((f"region {key}", key) for key in queries)
+    return make_rows(path, entries, to_fields, published=True, split=split_of(path), dataset="referit")
+
+
+def read_mdetr(path: Path, content: dict[str, list[Any]]) -> Reading:
+    """COCO's layout, with an `images` entry per sentence."""
+    boxes = defaultdict(list)
+    for annotation in content["annotations"]:
+        boxes[annotation["image_id"]].append(annotation["bbox"])
+
+    def to_fields(entry: Any) -> Iterable[Fields]:
+        if len(own := boxes[entry["id"]]) != 1:
+            raise ValueError(f"its caption has {len(own)} boxes, not one")
+        return _each([entry["caption"]], _photo(entry["file_name"], entry) | {"bbox": own[0]})
+
+    entries = numbered(content["images"], "image")
+    return make_rows(path, entries, to_fields, published=True, split=split_of(path), **dataset_of(path))
+
+
+def read_jxu124(path: Path, entries: list[Any]) -> Reading:
+    """The parquet files on the Hugging Face Hub. Their names do not tell their splits."""
+
+    def to_fields(entry: Any) -> Iterable[Fields]:
+        image = coco_name(entry["image_id"]) if "coco" in entry["image_path"].lower() else entry["image_path"]
+        shared = {"image": image, "bbox": _from_corners(entry["bbox"]), "split": entry["split"]}
+        return _each(entry["captions"], shared)
+
+    names = dataset_of(path, fallback=path.absolute().parent.name)
+    return make_rows(path, numbered(entries, "row"), to_fields, published=True, **names)
+
+
+def _each(texts: Iterable[str | None], shared: Fields) -> Iterable[Fields]:
+    return [shared | {"text": text or ""} for text in ([texts] if isinstance(texts, str) else texts)]
+
+
+def _photo(name: str, entry: Any) -> Fields:
+    return {"image": name, "photo_size": (entry["width"], entry["height"]) if "width" in entry else None}
+
+
+def _from_corners(xyxy: Sequence[float]) -> list[float]:
+    x1, y1, x2, y2 = xyxy
+    return [x1, y1, x2 - x1, y2 - y1]
+
+
+def _beside(path: Path, name: str) -> Any:
+    companion = path.with_name(name)
+    if not companion.is_file():
+        raise ArcaError(f"{path} needs {name} beside it, which has its boxes and comes in the same download.")
+    try:
+        return from_json(companion.read_text(encoding="utf-8-sig"))
+    except ValueError as error:
+        raise ArcaError(f"{companion} is cut off, or is not JSON: {error}") from None

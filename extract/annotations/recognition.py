@@ -1,0 +1,125 @@
+"""Telling a file's format from its content, and which files make up a data set's folder."""
+
+import re
+import shlex
+from collections.abc import Callable
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import from_json
+
+from arca.cache.errors import ArcaError, listing
+from arca.extract.annotations import own, published
+from arca.extract.annotations.rows import Reading, numbered
+from arca.extract.annotations.spreadsheets import read_csv
+from arca.extract.unpickling import load_pickle, load_tensors
+
+ZIP, OLD_TORCH, PARQUET, PICKLES = b"PK\x03\x04", b"\x80\x02\x8a\n", b"PAR1", (b"\x80", b"(lp", b"]q")
+WORKBOOKS = {".numbers", ".ods", ".xls", ".xlsx"}
+FILES_OF_A_FOLDER = ("referit_query_*.json", "[!.]*_*.pth", "[!.]*.parquet", "data/[!.]*.parquet")
+
+
+class NoDatasetError(ArcaError):
+    pass
+
+
+def files_at(path: Path) -> list[Path]:
+    if path.is_file():
+        return [path]
+    if not path.is_dir():
+        raise ArcaError(f"The annotation file {path} does not exist.")
+    schemes = sorted(path.glob("refs(*).p"))
+    if len(schemes) > 1:
+        choices = [shlex.quote(str(file)) for file in schemes]
+        raise ArcaError(f"{path} has several split schemes. Name the file of the one that you want.{listing(choices)}")
+    files = schemes or [file for pattern in FILES_OF_A_FOLDER for file in sorted(path.glob(pattern))]
+    if not files:
+        raise NoDatasetError(f"{path} is a folder, but not that of a published data set. Name the files in it.")
+    # trainval repeats the rows of train and val.
+    return [file for file in files if file.with_stem(file.stem.replace("trainval", "train")) not in set(files) - {file}]
+
+
+def read_file(path: Path) -> Reading:
+    with path.open("rb") as file:
+        start = file.read(8)
+    if path.suffix.lower() in WORKBOOKS:
+        raise ArcaError(f"{path} is a workbook. Save its sheet as CSV, in UTF-8.")
+    if start.startswith((ZIP, OLD_TORCH)):
+        return _read_content(path, _load(path, load_tensors))
+    if start.startswith(PICKLES):
+        return _read_content(path, _load(path, load_pickle))
+    if start.startswith(PARQUET):
+        if not find_spec("pyarrow"):
+            raise ArcaError(f"{path} is a parquet file, which needs pyarrow: pip install pyarrow")
+        return _read_content(path, _load(path, _load_parquet))
+    return _read_text(path)
+
+
+def _read_text(path: Path) -> Reading:
+    try:
+        text = path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise ArcaError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from None
+    if not text.strip():
+        return Reading([], [])
+    if path.suffix.lower() not in {".json", ".jsonl"} and not re.match(r"\s*(\[\s*)?\{", text):
+        return read_csv(path, text)
+    try:
+        content = from_json(text)
+    except ValueError as error:
+        if path.suffix.lower() == ".jsonl" or re.match(r"\s*\{.*\}\s*\n", text):
+            return own.read_json_lines(path, text)
+        raise ArcaError(f"{path} is cut off, or is not JSON: {error}") from None
+    if isinstance(content, dict) and not all(isinstance(value, list | dict) for value in content.values()):
+        return own.read_records(path, [("line 1", content)])
+    return _read_content(path, content)
+
+
+def _read_content(path: Path, content: Any) -> Reading:
+    try:
+        return _reader_for(path, content)(path, content)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise ArcaError(f"{path}, or a file that goes with it, is not laid out as published: {error!r}") from error
+
+
+def _reader_for(path: Path, content: Any) -> Callable[[Path, Any], Reading]:
+    match content:
+        case [] | {} if not content:
+            return lambda *_: Reading([], [])
+        case [{"ann_id": _, "sentences": _} as first, *_] if "captions" not in first:
+            return published.read_refer
+        case [{"captions": _, "image_path": _}, *_]:
+            return published.read_jxu124
+        case [{"img_id": _, "sents": _}, *_]:
+            return published.read_minigpt
+        case [[str(), _, _, *_], *_]:
+            return published.read_transvg
+        case [dict(first), *_] if own.has_own_keys(first):
+            return lambda path, records: own.read_records(path, numbered(records, "row"))
+        case {"images": [{"caption": _}, *_], "annotations": _}:
+            return published.read_mdetr
+        case {"images": _, "annotations": _}:
+            raise ArcaError(f"{path} has boxes but no phrases for them. Of a RefCOCO download, name refs(...).p.")
+        case dict():
+            match next(filter(None, content.values()), None):
+                case [{"iid": _, "refs": _}, *_]:
+                    return published.read_refclip
+                case [str(), *_]:
+                    return published.read_referit
+    raise ArcaError(f'{path} is in no format that arca reads. In its own, each row has an "image" and a "text".')
+
+
+def _load(path: Path, load: Callable[[Path], Any]) -> Any:
+    try:
+        return load(path)
+    except Exception as error:  # a damaged file can fail in any way
+        raise ArcaError(f"{path} cannot be read: {str(error).splitlines()[0] if str(error) else 'cut off'}") from error
+
+
+def _load_parquet(path: Path) -> list[dict[str, Any]]:
+    from pyarrow.parquet import ParquetFile
+
+    with ParquetFile(path) as file:
+        # The raw_ columns repeat COCO's masks, and are most of the file.
+        return file.read([name for name in file.schema_arrow.names if not name.startswith("raw_")]).to_pylist()

@@ -1,0 +1,20 @@
+"""Depth Anything (Yang et al. 2024): its backbone's patch tokens, and the depth as one more, last channel."""
+
+import torch
+from torch import Tensor
+from torch.nn.functional import adaptive_avg_pool2d, layer_norm
+from transformers import DepthAnythingForDepthEstimation
+
+from arca.extract.experts.vision_transformer import VisionTransformer
+
+
+class DepthAnything(VisionTransformer):
+    ARCHITECTURE = DepthAnythingForDepthEstimation
+
+    def tokens(self, pixels: Tensor, rows: int, columns: int) -> Tensor:
+        maps = self.model.backbone(pixels).feature_maps
+        inverse_depth = self.model.head(self.model.neck(maps, rows, columns), rows, columns)
+        by_patch = adaptive_avg_pool2d(inverse_depth.float(), (rows, columns)).flatten(1)
+        # Its scale and shift differ from photo to photo, so only the standardised value means anything: high is near.
+        nearness = layer_norm(by_patch, [rows * columns], eps=1e-20)
+        return torch.cat([maps[-1][:, -rows * columns :], nearness[..., None]], 2)

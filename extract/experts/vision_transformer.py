@@ -1,0 +1,35 @@
+"""What the experts that are vision transformers share."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from PIL import Image
+from torch import Tensor
+
+from arca.cache.settings import ExpertSettings
+from arca.extract.devices import fastest_dtype, for_speed
+from arca.extract.pixels import Pixels, fitted_size
+from arca.extract.pretrained import load_frozen
+
+
+class VisionTransformer(ABC):
+    ARCHITECTURE: ClassVar[Any]
+
+    def __init__(self, folder: Path, settings: ExpertSettings, device: torch.device) -> None:
+        self.model, dtype = load_frozen(self.ARCHITECTURE, folder), fastest_dtype(device)
+        self.size, self.patch = settings.size, self.model.config.patch_size
+        self.pixels = Pixels.for_checkpoint(folder, device, dtype)
+        for_speed(self.model, device, dtype)
+
+    def feature_grid(self, photos: Sequence[Image.Image]) -> Tensor:
+        width, height = fitted_size(photos[0], self.size, self.patch)  # the model would drop a partial patch
+        rows, columns = height // self.patch, width // self.patch
+        tokens = self.tokens(self.pixels(photos, (width, height)), rows, columns)
+        return tokens[:, -rows * columns :].mT.unflatten(2, (rows, columns))
+
+    @abstractmethod
+    def tokens(self, pixels: Tensor, rows: int, columns: int) -> Tensor:
+        """[P, tokens, C], with the patches last: CLS and any registers come before them."""

@@ -1,0 +1,123 @@
+import json
+import os
+import pickle
+
+import numpy as np
+import pyarrow.parquet
+import pytest
+import torch
+
+from arca.cache import ArcaError
+from arca.extract.annotations import read_annotations
+from arca.extract.unpickling import load_pickle
+from downloads import BOX, write_json, write_refer
+
+PHOTO, TEXTS, CORNERS = "COCO_train2014_000000000072.jpg", ["left dog", "a cup"], [10, 20, 40, 60]
+
+
+def refer(root):
+    return write_refer(root / "refcoco+", {"unc": {"testA": [72]}})
+
+
+def refclip(root):
+    entry = {"iid": 72, "bbox": BOX, "cat_id": 0, "refs": TEXTS, "mask_id": 1}
+    return write_json(root / "refcoco+.json", {"train": [], "testA": [entry]})
+
+
+def transvg(root):
+    entries = [(PHOTO, "1.pth", np.array(BOX), text, [("r1", ["dog"])]) for text in TEXTS]
+    torch.save(entries, root / "unc+_testA.pth", _use_new_zipfile_serialization=False)
+    return root
+
+
+def minigpt(root):
+    shared = {"img_id": "COCO_train2014_000000000072_4", "bbox": BOX, "height": 64, "width": 96}
+    return write_json(root / "refcoco+_testA.json", [shared | {"sents": text} for text in TEXTS])
+
+
+def mdetr(root):
+    images = [{"id": n, "original_id": 72, "file_name": PHOTO, "caption": text} for n, text in enumerate(TEXTS)]
+    annotations = [{"image_id": number, "bbox": BOX} for number in (1, 0)]
+    return write_json(root / "finetune_refcoco+_testA.json", {"info": [], "images": images, "annotations": annotations})
+
+
+def parquet(root):
+    row = {"ann_id": 1, "sentences": [], "image_id": 72, "split": "testA", "captions": TEXTS, "bbox": CORNERS}
+    (folder := root / "refcocoplus/data").mkdir(parents=True)
+    table = pyarrow.Table.from_pylist([row | {"image_path": f"coco/train2014/{PHOTO}"}])
+    pyarrow.parquet.write_table(table, folder / "test-00000-of-00001.parquet")
+    return folder.parent
+
+
+def summary(*paths):
+    return [(row.image, row.text, list(row.bbox), row.split, row.dataset) for row in read_annotations(paths)]
+
+
+@pytest.mark.parametrize("write", [refer, refclip, transvg, minigpt, mdetr, parquet])
+def test_every_format_gives_the_same_rows(tmp_path, write):
+    assert summary(write(tmp_path)) == [(PHOTO, text, BOX, "testA", "refcoco+") for text in TEXTS]
+
+
+def test_referits_boxes_are_corners(tmp_path):
+    for split in ("train", "trainval"):
+        write_json(tmp_path / f"berkeley/referit_query_{split}.json", {"19579_2": ["sky"]})
+    write_json(tmp_path / "berkeley/referit_bbox.json", {"19579_2": [10, 20, 39, 59], "1_1": [0, 0, 5, 5]})
+    torch.save([("19579.jpg", "1.pth", CORNERS, "sky", [])], tmp_path / "referit_train.pth")
+    torch.save([("19579.jpg", CORNERS, "sky")], tmp_path / "flickr_train.pth")
+    rows = summary(tmp_path / "berkeley", tmp_path / "referit_train.pth", tmp_path / "flickr_train.pth")
+    assert rows == [("19579.jpg", "sky", BOX, "train", dataset) for dataset in ("referit", "referit", "flickr")]
+
+
+def test_python_2_wrote_strings_as_bytes(tmp_path):
+    (tmp_path / "refs.p").write_bytes(b"(lp0\nS'caf\\xc3\\xa9'\np1\naVna\xefve\np2\naL7L\na.")
+    assert load_pickle(tmp_path / "refs.p") == ["café", "naïve", 7]
+
+
+def test_several_schemes_must_be_chosen_from_and_never_mix(tmp_path):
+    folder = write_refer(tmp_path / "refcocog", {"umd": {"train": [1]}, "google": {"val": [1]}})
+    with pytest.raises(ArcaError, match=r"(?s)several split schemes.*refs\(google\)\.p'.*refs\(umd\)\.p'"):
+        read_annotations([folder])
+    assert {row[3:] for row in summary(folder / "refs(umd).p")} == {("train", "refcocog")}
+    both = summary(*folder.glob("*.p"))
+    assert {row[3:] for row in both} == {("train", "refcocog-umd"), ("val", "refcocog-google")}
+
+
+def test_unusable_published_rows_are_counted_and_named(arca, tmp_path):
+    entries = [{"iid": 1, "bbox": BOX, "refs": ["dog", "", "cat"]}, {"iid": 2, "refs": ["cup"]}]
+    result = arca("inspect", write_json(tmp_path / "refcoco.json", {"val": entries}), "--json")
+    assert json.loads(result.stdout)["splits"]["val"]["expressions"] == 2
+    assert "2 of 4 rows" in result.stderr
+    assert "val 1: text: has no word" in result.stderr
+    assert "val 2: 'bbox' is missing" in result.stderr
+
+
+class Trap:
+    def __reduce__(self):
+        return os.mkdir, ("sprung",)
+
+
+@pytest.mark.parametrize("save", [torch.save, lambda content, path: path.write_bytes(pickle.dumps(content))])
+def test_reading_runs_no_code(tmp_path, monkeypatch, save):
+    monkeypatch.chdir(tmp_path)
+    save([Trap()], tmp_path / "unc_val.pth")
+    with pytest.raises(ArcaError, match="plain data"):
+        read_annotations(["unc_val.pth"])
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_what_cannot_be_read_says_why(tmp_path):
+    folder = refer(tmp_path)
+    (cut_off := tmp_path / "refs(cut).p").write_bytes((folder / "refs(unc).p").read_bytes()[:50])
+    (workbook := tmp_path / "rows.xlsx").write_bytes(b"PK\x03\x04")
+    torch.save([("19579.jpg", "1.pth", CORNERS, "sky", [])], tmp_path / "mine_val.pth")
+    for path, message in [
+        (minigpt(tmp_path).rename(tmp_path / "refcoco.json"), "should have its one split in its name"),
+        ((folder / "instances.json").rename(tmp_path / "moved.json"), "boxes but no phrases"),
+        (folder, "needs instances.json beside it"),
+        (cut_off, "cannot be read"),
+        (workbook, "Save its sheet as CSV"),
+        (tmp_path / "mine_val.pth", "needs referit or flickr in its name"),
+        (write_json(tmp_path / "other.json", [1, 2]), "no format that arca reads"),
+    ]:
+        with pytest.raises(ArcaError, match=message):
+            read_annotations([path])

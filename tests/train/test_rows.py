@@ -1,0 +1,42 @@
+import json
+
+import pytest
+
+from arca.evaluate import score_splits
+from arca.train import fit
+from downloads import write_coco_photos, write_refer
+
+
+@pytest.fixture
+def cache(project):
+    """Photo 5 is in refcoco's val and refcocog's train. Photo 6 is in both of refcocog's splits, as in google's."""
+    write_coco_photos(project.root / "coco", range(1, 8))
+    folders = [
+        write_refer(project.root / "refcoco", {"unc": {"train": [1, 2, 7], "val": [5]}}),
+        write_refer(project.root / "refcocog", {"google": {"train": [3, 5, 6], "val": [6], "test": [7]}}),
+    ]
+    return project.extract(annotations=folders, images=project.root / "coco")
+
+
+@pytest.mark.parametrize(
+    ("datasets", "expressions", "val_seen", "test_seen"),
+    [([], 8, 1, 0), (["refcocog"], 6, 2, 0), (["refcoco"], 6, 0, 1)],
+)
+def test_pooled_data_sets_do_not_leak_and_one_alone_is_whole(arca, cache, datasets, expressions, val_seen, test_seen):
+    run = cache.with_name("run")
+    report = arca("fit", cache, "--out", run, "--epochs", 1, *(f"--dataset={name}" for name in datasets)).stderr
+    assert ("Leaving out 4 of 12 train rows" in report) == (not datasets)
+    assert json.loads((run / "run.json").read_text())["expressions"] == expressions
+    splits = score_splits(run)["splits"]
+    assert (splits["val"]["photos_trained_on"], splits["test"]["photos_trained_on"]) == (val_seen, test_seen)
+    assert f"val: the run was trained on {val_seen} of its 2 photos" in arca("score-splits", run).stdout
+
+
+@pytest.mark.parametrize(("family", "seen"), [("yolov3-darknet", True), ("yolov3-refclip", False), ("detr", None)])
+def test_scores_say_whether_the_detector_saw_the_photos(project, family, seen):
+    write_coco_photos(project.root / "coco", range(3))
+    folder = write_refer(project.root / "refcoco", {"unc": {"train": [0, 1], "val": [2]}})
+    yolo = {"detector": "yolov3", "detector_weights": project.models[family]} if family != "detr" else {}
+    cache = project.extract(annotations=folder, images=project.root / "coco", **yolo)
+    scores = score_splits(fit(cache, out=project.root / "run", epochs=1))
+    assert scores["splits"]["val"]["detector_trained_on_photos"] is seen
