@@ -17,7 +17,11 @@ def print_scores(scores: Mapping[str, Any]) -> None:
             rows.append([split, dataset, part["expressions"], part["accuracy"], part["recall_at_k"]])
     _print_table(["split", "data set"], ["expressions", "accuracy", "recall@K"], rows)
     for split, seen in scores["splits"].items():
-        by_detector = {True: ". The detector was trained on them", False: ". The detector saw none", None: ""}
+        by_detector = {
+            True: ". The detector was trained on them, as part of COCO",
+            False: ". The detector saw none, if this is the official split",
+            None: "",
+        }
         _console().print(
             f"{split}: the run was trained on {seen['photos_trained_on']:,} of its {seen['photos']:,} photos"
             f"{by_detector[seen['detector_trained_on_photos']]}.",

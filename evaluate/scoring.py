@@ -50,7 +50,7 @@ def score_splits(
         in_split = rows.splits == split
         names = sorted(set(rows.datasets[in_split].tolist()))
         by_dataset = {name: summary(in_split & (rows.datasets == name)) for name in names}
-        seen = exposure(source.photos_of(rows.take(in_split))[0], split, trained_on, source.settings.detector)
+        seen = exposure(source, rows.take(in_split), trained_on)
         scores[split] = summary(in_split) | {"by_dataset": by_dataset} | seen
     return {"splits": scores}
 

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from arca.cache.boxes import xywh_to_xyxy
+from arca.cache.errors import ArcaError
 from arca.cache.settings import TextSettings
 from arca.cache.tables import PADDING, Expressions, Photos, Words, strings
 from arca.extract.annotations import Row
@@ -47,6 +48,8 @@ def tabulate(
         spans = np.array(subject_spans(phrases.phrases, settings.spans), np.int32)
     if (tokens := phrases.tokens[phrases.tokens != PADDING]).size:
         unknown = np.count_nonzero(words.vectors, axis=1)[tokens] == 0
+        if unknown.all():
+            raise ArcaError(f"{settings.name} knows none of the phrases' words. Choose other --words.")
         logger.info(
             f"{len(rows):,} phrases: {unknown.mean():.1%} of their words are unknown to {settings.name}, "
             f"and {phrases.cut.mean():.1%} of them were cut to {settings.max_tokens} words."
@@ -59,7 +62,7 @@ def tabulate(
         tokens=phrases.tokens,
         subject_spans=spans,
         splits=strings(row.split for row in rows),
-        datasets=strings(spellings.setdefault(row.dataset.strip().casefold(), row.dataset.strip()) for row in rows),
+        datasets=strings(spellings.setdefault(row.dataset.casefold(), row.dataset) for row in rows),
         boxes_xyxy=xywh_to_xyxy(np.array([row.bbox or (np.nan,) * 4 for row in rows])),
         box_scores=np.array([np.nan if row.score is None else row.score for row in rows], np.float32),
     )

@@ -2,6 +2,7 @@
 
 import logging
 import os
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -86,7 +87,10 @@ def _rows(
         rows = [Row(origin="", image=name, text=None) for name in list_photos(images)]
     if not rows:
         raise ArcaError(f"There are no photos in {images}.")
-    return locate_photos(limit_photos(rows, limit) if limit else rows, images)
+    rows = limit_photos(rows, limit) if limit else rows
+    counts = Counter(row.split for row in rows)
+    logger.info(f"Rows by split: {', '.join(f'{split} {count:,}' for split, count in counts.items())}.")
+    return locate_photos(rows, images)
 
 
 def _add_missing_features(writer: CacheWriter, photos: Photos, images: Path, device: str | None) -> None:

@@ -42,8 +42,9 @@ class _Finder:
         if os.path.isfile(os.path.join(self.folder, name)):  # noqa: PTH113, PTH118 - Path's raises on a long name
             return [name]
         namesakes, wanted = self._by_key.get(_key(name), []), _plain(name)
-        if coco_id(name) is not None:  # all are copies of one photo
-            return sorted(namesakes, key=lambda path: _plain(path).name != wanted.name)[:1]
+        if coco_id(name) is not None and (published or len(wanted.parts) == 1):
+            # The 2014 and 2017 downloads hold copies of one file. Anything else by that name is not the photo.
+            return list({(self.folder / path).stat().st_size: path for path in reversed(namesakes)}.values())[::-1]
         if published:
             return [path for path in namesakes if _plain(path).parts[-len(wanted.parts) :] == wanted.parts] or namesakes
         return [path for path in namesakes if _plain(path) == wanted]

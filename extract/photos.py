@@ -25,6 +25,10 @@ TO_UPRIGHT = {  # by EXIF orientation. From 5 on, width and height change places
 }
 DECODED_SIDE = 1024  # a larger JPEG is decoded at a fraction of its size, but no smaller than this
 AS_STORED = "-as-stored"  # ends the id of a photo whose EXIF rotation is disregarded
+MAX_PIXELS = 400_000_000
+
+if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is below a phone's 200 megapixels. It refuses at twice this value
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
 
 
 class UnreadablePhotoError(ArcaError):
@@ -103,5 +107,7 @@ def _reading(path: Path) -> Iterator[None]:
         yield
     except Image.UnidentifiedImageError as error:
         raise UnreadablePhotoError(f"{path}: not in an image format that Pillow reads") from error
+    except Image.DecompressionBombError as error:
+        raise UnreadablePhotoError(f"{path}: more than {MAX_PIXELS:,} pixels; use a smaller copy") from error
     except Exception as error:  # Pillow's decoders raise all kinds
         raise UnreadablePhotoError(f"{path}: {getattr(error, 'strerror', None) or error}") from error

@@ -48,7 +48,7 @@ class Registry:
         config = read_json(self.fetch(source, CONFIG))
         family = config.get("model_type", "timm" if "architecture" in config else "unknown")
         if family not in self.families:
-            known = ", ".join(self.families)
+            known = ", ".join(name for name, each in self.families.items() if CONFIG in each.files)
             raise ArcaError(f"{name} is a '{family}' model, which cannot be the {self.role}. Supported: {known}.")
         short_names = {hub_id: alias for alias, hub_id in self.aliases.items()}
         return self.identify(short_names.get(source, Path(source).name), source, family)

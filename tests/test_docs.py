@@ -49,10 +49,10 @@ def test_from_the_downloads_to_the_papers_tables(arca, models, tmp_path, monkeyp
         write_refer(Path("data", name), {"unc": unc, "google": unc})
     write_refer(Path("data/refcocog"), {"google": {"train": [0, 1, 3], "val": [1, 2]}, "umd": unc})
     Path("data/yolov3_coco.pth").symlink_to(models["yolov3-refclip"])
-    Path("glove.txt").write_text("left 1 2 4\ndog 3 1 0\ncup 0 5 1\n")
+    Path("data/glove.840B.300d.txt").write_text("left 1 2 4\ndog 3 1 0\ncup 0 5 1\n")
     for name, family in [("dinov2-base", "dinov2"), ("depth-anything", "depth_anything"), ("clip", "clip")]:
         monkeypatch.setitem(experts.REGISTRY.aliases, name, str(models[family]))
-    monkeypatch.setitem(PRESETS, "paper", choose_preset("paper", words="glove.txt", size=160, expert_size=56))
+    monkeypatch.setitem(PRESETS, "paper", choose_preset("paper", size=160, expert_size=56))
     monkeypatch.setitem(RECIPES, "paper", RECIPES["paper"].changed(SMALL | {"epochs": 1}))
 
     results = [arca(*command) for command in commands("paper.md")]

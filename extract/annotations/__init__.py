@@ -2,7 +2,7 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
@@ -19,7 +19,9 @@ logger = logging.getLogger(__name__)
 def read_annotations(paths: Iterable[PathLike]) -> list[Row]:
     """The rows of all files and data set folders, in order. A file that is named twice is read once."""
     files = {file.resolve(): file for path in paths for file in files_at(Path(path))}
-    return _keep_schemes_apart([row for file in files.values() for row in _usable_rows(file)])
+    by_file = {file: _usable_rows(file) for file in files.values()}
+    _require_distinct_splits(by_file)
+    return _keep_schemes_apart([row for rows in by_file.values() for row in rows])
 
 
 def _usable_rows(path: Path) -> list[Row]:
@@ -35,12 +37,26 @@ def _usable_rows(path: Path) -> list[Row]:
     return rows
 
 
+def _require_distinct_splits(by_file: Mapping[Path, list[Row]]) -> None:
+    """Two data sets that were taken for one would leak into each other. Only parquet spreads a split over files."""
+    sources: dict[tuple[str, str, str], Path] = {}
+    for file, rows in by_file.items():
+        for dataset, scheme, split in {(row.dataset, row.scheme, row.split) for row in rows if row.published}:
+            first = sources.setdefault((dataset, scheme, split), file)
+            if first != file and not (first.parent == file.parent and file.suffix == ".parquet"):
+                raise ArcaError(
+                    f"{first} and {file} both hold the split '{split}' of '{dataset}'. "
+                    "Name one of them or, if they are two data sets, name each file or folder after its own."
+                )
+
+
 def _keep_schemes_apart(rows: list[Row]) -> list[Row]:
     """Two split schemes of one data set count as two data sets: each one's train holds the other's val."""
     schemes = defaultdict(set)
     for row in rows:
         schemes[row.dataset].add(row.scheme)
+    mixed = {dataset for dataset, names in schemes.items() if len(names - {""}) > 1}
     return [
-        replace(row, dataset=f"{row.dataset}-{row.scheme}") if row.scheme and len(schemes[row.dataset]) > 1 else row
+        replace(row, dataset=f"{row.dataset}-{row.scheme}") if row.scheme and row.dataset in mixed else row
         for row in rows
     ]

@@ -1,5 +1,6 @@
 """What only a published file's name tells: its split, and its data set."""
 
+import os
 import re
 from pathlib import Path
 
@@ -7,22 +8,15 @@ from arca.cache import ArcaError
 from arca.extract.annotations.rows import Fields
 
 SPLIT = re.compile(r"(?<![a-z])(trainval|train|val|test[abc]?)(?:idation)?(?![a-z])")
-DATASETS = {  # as the peers call them; the longest names first
-    "refcocog_umd": ("refcocog", "umd"),
-    "refcocog_google": ("refcocog", "google"),
-    "gref_umd": ("refcocog", "umd"),
-    "gref": ("refcocog", "google"),
-    "refcocoplus": ("refcoco+", ""),
-    "refcocog": ("refcocog", ""),
-    "refcoco+": ("refcoco+", ""),
-    "refcoco": ("refcoco", ""),
-    "refclef": ("refclef", ""),
-    "referit": ("referit", ""),
-    "flickr": ("flickr", ""),
-    "unc+": ("refcoco+", ""),
-    "unc": ("refcoco", ""),
+DATASETS = {  # patterns for what the peers call them, in a name whose words are joined by _
+    r"(refcoco_?g|gref)_umd": ("refcocog", "umd"),
+    r"refcoco_?g_google|gref": ("refcocog", "google"),
+    r"refcoco_?g": ("refcocog", ""),
+    r"(refcoco|unc)_?(\+|plus|p)": ("refcoco+", ""),
+    r"refcoco|unc": ("refcoco", ""),
+    **{name: (name, "") for name in ("refclef", "referit", "flickr")},
 }
-KNOWN = re.compile(rf"(?<![a-z])({'|'.join(map(re.escape, DATASETS))})(?![a-z+])")
+SCHEME = re.compile(r"(?<![a-z])(unc|umd|google|berkeley)(?![a-z])")
 NOT_FROM_COCO = {"refclef", "referit", "flickr"}
 
 
@@ -34,10 +28,26 @@ def split_of(path: Path) -> str:
     return splits.pop()
 
 
-def dataset_of(path: Path, fallback: str = "") -> Fields:
-    """From the file's name or, failing that, its folders'. An unknown one is called as its file is, less the split."""
-    for part in (path.stem, *(folder.name for folder in path.absolute().parents[:2])):
-        if match := KNOWN.search(part.lower()):
-            return dict(zip(("dataset", "scheme"), DATASETS[match[1]], strict=True))
-    words = re.findall(r"[^\W_]+", SPLIT.sub("", path.stem.lower()))
-    return {"dataset": fallback or "_".join(words) or path.absolute().parent.name}
+def dataset_of(path: Path, *, by_folder: bool = False) -> Fields:
+    """The data set that the file is named for. An unknown one is called as the file is, less its split.
+
+    Some formats have the same file names in every data set. Those go `by_folder`: the nearest with a known name.
+    """
+    path = Path(os.path.abspath(path))  # noqa: PTH100 - resolving would follow a hub cache's links to nameless blobs
+    folders = [folder.name for folder in path.parents if folder.name != "data"]
+    stem = _words(SPLIT.sub("", path.stem.lower()))
+    for name in [stem, *map(_words, folders[:3])] if by_folder or not stem else [stem]:
+        for pattern, (dataset, scheme) in DATASETS.items():
+            if re.search(f"(?<![a-z])({pattern})(?![a-z])", name):
+                return {"dataset": dataset, "scheme": scheme}
+    return {"dataset": folders[0] if by_folder or not stem else stem}
+
+
+def refer_dataset_of(path: Path) -> Fields:
+    """Its folder is the data set, and its own name holds the scheme."""
+    folder, scheme = Path(os.path.abspath(path)).parent.name, SCHEME.search(path.stem.lower())  # noqa: PTH100
+    return {"dataset": folder, "scheme": scheme[1] if scheme else ""}
+
+
+def _words(name: str) -> str:
+    return "_".join(re.findall(r"(?:[^\W_]|\+)+", name.lower()))

@@ -9,11 +9,9 @@ from typing import Any
 from pydantic_core import from_json
 
 from arca.cache import ArcaError
-from arca.extract.annotations.names import NOT_FROM_COCO, dataset_of, split_of
+from arca.extract.annotations.names import NOT_FROM_COCO, dataset_of, refer_dataset_of, split_of
 from arca.extract.annotations.rows import Fields, Reading, make_rows, numbered
 from arca.extract.coco import coco_id, coco_name
-
-REFER_NAME = re.compile(r"refs\((\w+)\)\.p")
 
 
 def read_refer(path: Path, refs: list[Any]) -> Reading:
@@ -28,19 +26,19 @@ def read_refer(path: Path, refs: list[Any]) -> Reading:
         shared = photos[ref["image_id"]] | {"bbox": boxes[ref["ann_id"]], "split": ref["split"]}
         return _each((sentence["sent"] for sentence in ref["sentences"]), shared)
 
-    named, dataset = REFER_NAME.fullmatch(path.name), path.absolute().parent.name
-    return make_rows(path, numbered(refs), to_fields, published=True, dataset=dataset, scheme=named[1] if named else "")
+    return make_rows(path, numbered(refs), to_fields, published=True, **refer_dataset_of(path))
 
 
 def read_refclip(path: Path, splits: dict[str, list[Any]]) -> Reading:
     """RefCLIP's and SimREC's: all splits in one file, and photos by number."""
     names = dataset_of(path)
 
-    def to_fields(entry: Any) -> Iterable[Fields]:
-        image = f"{entry['iid']}.jpg" if names["dataset"] in NOT_FROM_COCO else coco_name(entry["iid"])
-        return _each(entry["refs"], {"image": image, "bbox": entry["bbox"], "split": entry["split"]})
+    def to_fields(placed: tuple[str, Any]) -> Iterable[Fields]:
+        split, entry = placed
+        image = f"{entry['iid']}.jpg" if names["dataset"] in NOT_FROM_COCO else coco_name(int(entry["iid"]))
+        return _each(entry["refs"], {"image": image, "bbox": entry["bbox"], "split": split})
 
-    entries = ((place, entry | {"split": split}) for split in splits for place, entry in numbered(splits[split], split))
+    entries = ((place, (split, entry)) for split in splits for place, entry in numbered(splits[split], split))
     return make_rows(path, entries, to_fields, published=True, **names)
 
 
@@ -107,7 +105,7 @@ def read_jxu124(path: Path, entries: list[Any]) -> Reading:
         shared = {"image": image, "bbox": _from_corners(entry["bbox"]), "split": entry["split"]}
         return _each(entry["captions"], shared)
 
-    names = dataset_of(path, fallback=path.absolute().parent.name)
+    names = dataset_of(path, by_folder=True)
     return make_rows(path, numbered(entries, "row"), to_fields, published=True, **names)
 
 

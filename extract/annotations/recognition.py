@@ -11,13 +11,14 @@ from pydantic_core import from_json
 
 from arca.cache.errors import ArcaError, listing
 from arca.extract.annotations import own, published
+from arca.extract.annotations.names import dataset_of, refer_dataset_of
 from arca.extract.annotations.rows import Reading, numbered
 from arca.extract.annotations.spreadsheets import read_csv
 from arca.extract.unpickling import load_pickle, load_tensors
 
 ZIP, OLD_TORCH, PARQUET, PICKLES = b"PK\x03\x04", b"\x80\x02\x8a\n", b"PAR1", (b"\x80", b"(lp", b"]q")
 WORKBOOKS = {".numbers", ".ods", ".xls", ".xlsx"}
-FILES_OF_A_FOLDER = ("referit_query_*.json", "[!.]*_*.pth", "[!.]*.parquet", "data/[!.]*.parquet")
+FILES_OF_A_FOLDER = ("refs(*).p", "referit_query_*.json", "[!.]*_*.pth", "[!.]*.parquet", "data/[!.]*.parquet")
 
 
 class NoDatasetError(ArcaError):
@@ -29,13 +30,12 @@ def files_at(path: Path) -> list[Path]:
         return [path]
     if not path.is_dir():
         raise ArcaError(f"The annotation file {path} does not exist.")
-    schemes = sorted(path.glob("refs(*).p"))
-    if len(schemes) > 1:
-        choices = [shlex.quote(str(file)) for file in schemes]
-        raise ArcaError(f"{path} has several split schemes. Name the file of the one that you want.{listing(choices)}")
-    files = schemes or [file for pattern in FILES_OF_A_FOLDER for file in sorted(path.glob(pattern))]
+    files = [file for pattern in FILES_OF_A_FOLDER for file in sorted(path.glob(pattern))]
     if not files:
         raise NoDatasetError(f"{path} is a folder, but not that of a published data set. Name the files in it.")
+    if len({(refer_dataset_of if file.suffix == ".p" else dataset_of)(file).get("scheme") for file in files}) > 1:
+        choices = [shlex.quote(str(file)) for file in files]
+        raise ArcaError(f"{path} has several split schemes. Name the files of the one you want.{listing(choices)}")
     # trainval repeats the rows of train and val.
     return [file for file in files if file.with_stem(file.stem.replace("trainval", "train")) not in set(files) - {file}]
 
@@ -95,7 +95,7 @@ def _reader_for(path: Path, content: Any) -> Callable[[Path, Any], Reading]:
             return published.read_minigpt
         case [[str(), _, _, *_], *_]:
             return published.read_transvg
-        case [dict(first), *_] if own.has_own_keys(first):
+        case [dict(), *_]:
             return lambda path, records: own.read_records(path, numbered(records, "row"))
         case {"images": [{"caption": _}, *_], "annotations": _}:
             return published.read_mdetr

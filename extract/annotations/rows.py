@@ -1,5 +1,6 @@
 """The one row type that every annotation format is read into."""
 
+import re
 import unicodedata
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -13,7 +14,7 @@ from arca.cache.tables import TRAIN
 from arca.extract.text.tokens import WORD
 
 NO_DATASET = "default"
-OFFICIAL_SPELLINGS = {"testa": "testA", "testb": "testB", "testc": "testC"}
+SPELLINGS = {"testa": "testA", "testb": "testB", "testc": "testC", "training": TRAIN, "validation": "val"}
 Fields = dict[str, Any]
 
 
@@ -66,8 +67,17 @@ class Row:
     @field_validator("split")
     @classmethod
     def _one_spelling(cls, name: str) -> str:
-        name = unicodedata.normalize("NFKC", name).strip().rstrip(".").casefold()
-        return OFFICIAL_SPELLINGS.get(name, name)
+        name = _plain_name(name).casefold()
+        return SPELLINGS.get(re.sub(r"[\s_-]", "", name), name)
+
+    @field_validator("dataset")
+    @classmethod
+    def _without_slips(cls, name: str) -> str:
+        return _plain_name(name)
+
+
+def _plain_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", name).split()).rstrip(".")
 
 
 class Reading(NamedTuple):

@@ -9,14 +9,14 @@ from itertools import islice, zip_longest
 from pathlib import Path
 
 from arca.cache import ArcaError
-from arca.extract.annotations.own import has_own_keys, plain_key, read_records
+from arca.extract.annotations.own import REQUIRED, has_own_keys, plain_key, read_records
 from arca.extract.annotations.rows import Fields, Reading
 
 DELIMITERS = ",;\t|"
 TITLE_LINES = 50  # the header is among this many
 BOX = ("x", "y", "w", "h")
 NUMBERS = (*BOX, "score")
-NO_NUMBER = {"", "-", "na", "n/a", "#n/a", "nan", "none", "null"}
+NO_VALUE = {"-", "na", "n/a", "#n/a", "nan", "none", "null"}
 MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -65,7 +65,10 @@ def _decimal_mark(numbers: Iterable[str], delimiter: str) -> str | None:
 def _record(keys: list[str], mark: str | None, cells: list[str]) -> Fields:
     if any(cell for key, cell in zip_longest(keys, cells) if key is None):
         raise ValueError(f"{len(cells)} cells under {len(keys)} headers; quote a cell that holds the separator")
+    if {"split", "dataset"} & set(keys[len(cells) :]):  # it may be cut off, or shifted by a separator in its text
+        raise ValueError(f"{len(cells)} cells under {len(keys)} headers; give every cell, even if it is empty")
     record: Fields = {key or "(unnamed)": cell for key, cell in zip(keys, cells, strict=False) if cell}
+    record = {key: cell for key, cell in record.items() if key in REQUIRED or cell.casefold() not in NO_VALUE}
     record |= {key: _number(key, record[key], mark) for key in NUMBERS if key in record}
     box = [record.pop(key, None) for key in BOX]
     if None not in box:
@@ -73,13 +76,11 @@ def _record(keys: list[str], mark: str | None, cells: list[str]) -> Fields:
     elif box != [None] * len(BOX):
         raise ValueError(f"a box needs all of {', '.join(BOX)}")
     elif "bbox" in record:  # as pandas writes a list
-        record["bbox"] = re.findall(r"[^][(),\s]+", record["bbox"])
+        record["bbox"] = [_number("bbox", cell.strip(), mark) for cell in record["bbox"].strip("[]()").split(",")]
     return record
 
 
-def _number(key: str, cell: str, mark: str | None) -> float | None:
-    if cell.casefold() in NO_NUMBER:
-        return None
+def _number(key: str, cell: str, mark: str | None) -> float:
     if MAYBE_THOUSANDS.fullmatch(cell) and not (mark and mark in cell):
         raise ValueError(f"{key}: the mark in {cell} may be decimal, or may separate thousands; write it without")
     try:

@@ -6,18 +6,18 @@ from arca.cache import ArcaError
 from arca.cache.settings import DetectorSettings, ModelSettings
 from arca.extract.coco import CLASSES
 from arca.extract.detectors import yolo_files
-from arca.extract.sources import CONFIG, Family, Registry, read_json
+from arca.extract.sources import CONFIG, PREPROCESSOR, Family, Registry, read_json
 
 YOLO = "yolov3"
 DETR = Family("arca.extract.detectors.detr:Detr", defaults={"size": 512})
-RT_DETR = DETR._replace(defaults={"size": 640})
+DETRS = ["detr", "conditional_detr", "dab-detr", "deformable_detr", "table-transformer", "yolos"]
+REAL_TIME_DETRS = ["rt_detr", "rt_detr_v2", "d_fine", "deimv2", "lw_detr", "rf_detr"]
 
 REGISTRY = Registry(
     role="detector",
     aliases={"detr": "facebook/detr-resnet-50", "owlv2": "google/owlv2-base-patch16-ensemble", YOLO: YOLO},
     families={
-        **dict.fromkeys(["detr", "conditional_detr", "dab-detr", "deformable_detr", "table-transformer"], DETR),
-        **dict.fromkeys(["rt_detr", "rt_detr_v2", "d_fine"], RT_DETR),
+        **dict.fromkeys([*DETRS, *REAL_TIME_DETRS], DETR),
         "owlv2": Family("arca.extract.detectors.owlv2:Owlv2", defaults={"size": 960}),
         yolo_files.DARKNET: Family("arca.extract.detectors.yolov3:DarknetYolo", (), {"size": 416}),
         # RefCLIP, and so the paper, takes the best cells as they come.
@@ -37,8 +37,16 @@ def describe_detector(
     else:
         model = REGISTRY.describe(name, [cached] if cached else [])
         classes = cached.classes if cached and model is cached else _class_names(model)
+        if model.family in REAL_TIME_DETRS:
+            size = size or square_side(REGISTRY.fetch(model.source, PREPROCESSOR))
     chosen = {"nms_iou": 0.6, **REGISTRY.families[model.family].defaults, "top_k": top_k, "classes": classes}
     return DetectorSettings(**dict(model) | chosen | ({"size": size} if size else {}))
+
+
+def square_side(preprocessor_config: Path) -> int | None:
+    """Of a model that was trained on photos squeezed to a square."""
+    size = read_json(preprocessor_config).get("size")
+    return size.get("height") if isinstance(size, dict) else None
 
 
 def _class_names(detector: ModelSettings) -> tuple[str, ...]:

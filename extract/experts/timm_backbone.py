@@ -1,6 +1,5 @@
 """Any timm backbone: its last feature map, for the whole photo squeezed to the model's own input size."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -22,14 +21,17 @@ class TimmBackbone:
             model: Any = timm.create_model(f"local-dir:{folder}", pretrained=True)
         except Exception as error:  # timm passes on whatever its readers raise
             raise ArcaError(f"timm cannot load {folder}: {error}") from error
+        self.name = settings.name
         self.model, config, dtype = model.eval().requires_grad_(False), model.pretrained_cfg, fastest_dtype(device)
         _, height, width = config["input_size"]
         self.size, self.pixels = (width, height), Pixels(config["mean"], config["std"], device, dtype)
         for_speed(self.model, device, dtype)
 
     def feature_grid(self, photos: Sequence[Image.Image]) -> Tensor:
-        features = self.model.forward_features(self.pixels(photos, self.size))
-        if features.ndim == 3:  # tokens; CLS and registers come first, and are fewer than a row of patches
-            side = math.isqrt(features.shape[1])
-            return features[:, -side * side :].mT.unflatten(2, (side, side))
-        return features if features.shape[1] == self.model.num_features else features.permute(0, 3, 1, 2)
+        pixels = self.pixels(photos, self.size)
+        if hasattr(self.model, "forward_intermediates"):
+            return self.model.forward_intermediates(pixels, indices=1, norm=True, intermediates_only=True)[0]
+        features = self.model.forward_features(pixels)
+        if not isinstance(features, Tensor) or features.ndim != 4:
+            raise ArcaError(f"timm gives no feature map for {self.name}, so it cannot describe a box.")
+        return features

@@ -81,12 +81,12 @@ class GloveFile:
                 vectors = np.zeros((len(words), width), np.float32)
                 file.seek(0)
                 for number, line in enumerate(file, 1):
-                    if (word := line.partition(" ")[0]) in rows and not (has_counts and number == 1):
+                    if line.strip() and (word := line.split(None, 1)[0]) in rows and not (has_counts and number == 1):
                         values = line.split()[1:]
                         if len(values) < width:
                             raise ValueError(f"{len(values)} numbers, not {width}")
                         if len(values) == width:  # if more, the word goes on after a space, as a few of GloVe's do
-                            vectors[rows.pop(word)] = values
+                            vectors[rows.pop(word)] = np.asarray_chkfinite(values, np.float32)
         except ValueError as error:
             raise ArcaError(f"{self.path}, line {number}: not GloVe's format, as unzipped UTF-8 ({error}).") from None
         return vectors

@@ -88,7 +88,7 @@ def test_a_json_array_serves_too(tmp_path, indent):
         TABLE.replace("image,text,x", ' Image , "TEXT", X').replace("val", " Val "),
         '[draft] Our "best" phrases,,,\n\n' + TABLE.replace("\n", "\n,,,,,,\n\n"),
         TABLE.replace("\n", ",,\n").replace("cat,,,,", "cat,NA,NA,NA,NA"),
-        TABLE.replace("cat,,,,,", "cat") + "image,text,x,y,w,h,split\n",
+        TABLE.replace("cat,,,,,", "cat,,,,,N/A").replace("val", "Validation") + "image,text,x,y,w,h,split\n",
         'image,text,bbox,split\né.jpg,left dog,"[1.5, 2, 30, 40]",val\nb.jpg,cat,,\n',
     ],
 )
@@ -107,6 +107,9 @@ def test_tables_as_people_save_them(tmp_path, content):
         (TABLE.replace("30", "30 px"), "line 2: w: '30 px' is not a plain number"),
         (TABLE.replace("left dog", "dog, left"), "line 2: 8 cells under 7 headers"),
         (TABLE.replace("left dog", '"left dog'), "line 2: .*quotation marks"),
+        (TABLE.replace(",val", ""), "line 2: 6 cells under 7 headers"),
+        ("image;text;bbox\na.jpg;dog;10,5 20,5", "bbox: '5 20' is not a plain number"),
+        ("image;text;bbox\na.jpg;dog;1.200, 5, 1.500, 80", "bbox: the mark in 1.200"),
         (TABLE.replace("30", ""), "line 2: a box needs all of"),
         ("title\n" + TABLE.replace("left dog", '"left\ndog"').replace("cat", ""), '1 of 2 rows.*line 5: "text" is'),
         (TABLE.replace("w,h", "width,height"), "only some of the columns x, y, w, h"),
@@ -119,3 +122,9 @@ def test_tables_as_people_save_them(tmp_path, content):
 def test_an_ambiguous_table_is_refused_with_the_cause(tmp_path, content, message):
     with pytest.raises(ArcaError, match=f"(?s){message}"):
         read(tmp_path, content, "rows.csv")
+
+
+def test_names_of_splits_and_data_sets_have_one_spelling(tmp_path):
+    names = [("Test A", "São  Paulo"), ("test_a", "Sa\u0303o Paulo."), ("testA", " São Paulo")]
+    rows = read(tmp_path, "image,text,split,dataset\n" + "".join(f"a,b,{s},{d}\n" for s, d in names), "rows.csv")
+    assert {row[3:5] for row in rows} == {("testA", "São Paulo")}

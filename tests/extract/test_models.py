@@ -68,7 +68,7 @@ def test_every_model_runs_in_bfloat16_with_boxes_in_float32(models, family, monk
         assert expert.pixels.dtype == torch.bfloat16
         assert expert.feature_grid([noise_photo(0)]).isfinite().all()
     else:
-        chosen = settings(models, detector=family).detector.model_copy(update={"size": 64})
+        chosen = settings(models, detector=family).detector.model_copy(update={"size": 96})
         found = detectors.REGISTRY.load(chosen, CPU).detect([noise_photo(0)])
         assert found.boxes_xyxy.dtype == found.objectness.dtype == torch.float32
 
@@ -91,6 +91,19 @@ def test_owlv2s_boxes_come_back_from_the_padded_square(models):
     assert_close(centres[6 + 2], torch.tensor([3 / 6, 2 / 3]), atol=1e-3, rtol=0)
     assert found.objectness[0, 6 + 2] > 0
     assert not found.objectness[0, 3 * 6 :].any()
+
+
+@pytest.mark.parametrize("name", ["timm-pit", "timm-older"])
+def test_timm_gives_a_grid_whatever_the_model_returns(models, name):
+    expert = experts.REGISTRY.load(settings(models, expert=name).experts[0], CPU)
+    assert expert.feature_grid([noise_photo(0)]).shape[2:] == (7, 7)
+
+
+def test_a_timm_model_without_a_feature_map_is_refused(models):
+    with pytest.raises(ArcaError, match="no feature map"):
+        experts.REGISTRY.load(settings(models, expert="timm-two-branches").experts[0], CPU).feature_grid(
+            [noise_photo(0)]
+        )
 
 
 def test_timms_own_names_are_hub_ids(monkeypatch):
@@ -121,6 +134,13 @@ def test_near_duplicates_come_last():
     boxes = torch.tensor([[[0, 0, 0.5, 0.5], [0, 0, 0.5, 0.51], [0.5, 0.5, 1, 1], [0, 0.5, 0.5, 1]]])
     candidates = Candidates(torch.zeros(1, 4, 1), boxes, torch.tensor([[0.8, 0.9, 1e-9, 0.3]]), torch.arange(4)[None])
     assert top_k(candidates, 4, 0.6).classes.tolist() == [[1, 3, 2, 0]]
+
+
+def test_a_detector_of_squares_has_its_own_size_and_refuses_one_that_it_cannot_take(models):
+    own = detectors.describe_detector(str(models["rt_detr"]), None, None, 17, None)
+    assert own.size == 640
+    with pytest.raises(ArcaError, match=r"fails at --size 100\. Try 640"):
+        detectors.REGISTRY.load(own.model_copy(update={"size": 100}), CPU)
 
 
 def test_a_model_in_the_wrong_role_is_refused(models):

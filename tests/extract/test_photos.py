@@ -95,6 +95,7 @@ def test_a_phone_photo_is_turned_and_cocos_is_not(project):
         ("saiapr/19/images/19579.jpg", True, "19/images/19579.jpg"),
         ("b/twin.jpg", True, "trip/b/twin.jpg"),
         ("Trip\\Café.JPG", False, "trip/cafe\u0301.jpg"),
+        ("other/000000000009.jpg", False, "other/000000000009.jpg"),
         ("19579.jpg", False, "19579.jpg"),
         ("x" * 300, False, "x" * 300),
     ],
@@ -106,6 +107,15 @@ def test_photos_are_found_but_never_guessed(photo_tree, name, published, found):
 def test_a_name_that_fits_two_photos_is_refused(photo_tree):
     with pytest.raises(ArcaError, match=r"twin\.jpg: trip/a/twin\.jpg or trip/b/twin\.jpg"):
         locate_photos([Row("", "twin.jpg", "dog", published=True)], photo_tree)
+    (photo_tree / "19/000000000009.jpg").write_text("an overlay")
+    with pytest.raises(ArcaError, match=r"19/000000000009\.jpg or train2014/"):
+        locate_photos([Row("", "COCO_train2014_000000000009.jpg", "dog", published=True)], photo_tree)
+
+
+def test_a_photo_of_200_megapixels_is_read(tmp_path):
+    Image.new("L", (16320, 12240), 90).save(tmp_path / "phone.jpg")
+    assert survey("phone.jpg", tmp_path).sizes.tolist() == [[16320, 12240]]
+    assert load_photo(tmp_path / "phone.jpg").getpixel((0, 0)) == (90, 90, 90)
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet
@@ -9,6 +10,7 @@ import torch
 
 from arca.cache import ArcaError
 from arca.extract.annotations import read_annotations
+from arca.extract.annotations.names import dataset_of
 from arca.extract.unpickling import load_pickle
 from downloads import BOX, write_json, write_refer
 
@@ -64,8 +66,8 @@ def test_referits_boxes_are_corners(tmp_path):
     write_json(tmp_path / "berkeley/referit_bbox.json", {"19579_2": [10, 20, 39, 59], "1_1": [0, 0, 5, 5]})
     torch.save([("19579.jpg", "1.pth", CORNERS, "sky", [])], tmp_path / "referit_train.pth")
     torch.save([("19579.jpg", CORNERS, "sky")], tmp_path / "flickr_train.pth")
-    rows = summary(tmp_path / "berkeley", tmp_path / "referit_train.pth", tmp_path / "flickr_train.pth")
-    assert rows == [("19579.jpg", "sky", BOX, "train", dataset) for dataset in ("referit", "referit", "flickr")]
+    for name, dataset in [("berkeley", "referit"), ("referit_train.pth", "referit"), ("flickr_train.pth", "flickr")]:
+        assert summary(tmp_path / name) == [("19579.jpg", "sky", BOX, "train", dataset)]
 
 
 def test_python_2_wrote_strings_as_bytes(tmp_path):
@@ -121,3 +123,28 @@ def test_what_cannot_be_read_says_why(tmp_path):
     ]:
         with pytest.raises(ArcaError, match=message):
             read_annotations([path])
+
+
+@pytest.mark.parametrize(
+    ("name", "dataset", "scheme"),
+    [
+        ("refcoco/refcocop.json", "refcoco+", ""),
+        ("refcoco-plus_val.json", "refcoco+", ""),
+        ("RefCOCO_g.json", "refcocog", ""),
+        ("refcocog-umd.json", "refcocog", "umd"),
+        ("gref_val.pth", "refcocog", "google"),
+        ("unc/val.pth", "refcoco", ""),
+        ("refcoco/anns/my data.json", "my_data", ""),
+        ("datasets--jxu124--refcocog/snapshots/55319/data/test-0-of-1.parquet", "refcocog", ""),
+    ],
+)
+def test_the_data_set_in_a_name(name, dataset, scheme):
+    found = dataset_of(Path("/", name), by_folder=name.endswith("parquet"))
+    assert (found["dataset"], found.get("scheme", "")) == (dataset, scheme)
+
+
+def test_one_data_set_may_come_in_two_formats_but_no_split_twice(tmp_path):
+    folder = write_refer(tmp_path / "refcoco+", {"unc": {"train": [1]}})
+    assert {row[3:] for row in summary(folder, minigpt(tmp_path))} == {("train", "refcoco+"), ("testA", "refcoco+")}
+    with pytest.raises(ArcaError, match=r"both hold the split 'testA' of 'refcoco\+'"):
+        read_annotations([minigpt(tmp_path), refclip(tmp_path)])

@@ -64,13 +64,15 @@ def vectors_from(source, words):
 @pytest.mark.parametrize("start", ["", "\ufeff", "4 2\n"])
 @pytest.mark.parametrize("line_end", ["\n", " \r\n"])
 def test_glove_from_a_text_file(tmp_path, start, line_end):
-    text = start + "the 1 2\nat name@domain.com 7 7\ncafé -3e0 4\nat 5 6\n".replace("\n", line_end)
+    text = start + "the 1 2\nat name@domain.com 7 7\ncafé -3e0 4\nat\t5\t6\n\n".replace("\n", line_end)
     (tmp_path / "glove.txt").write_bytes(text.encode())
     found = vectors_from(tmp_path / "glove.txt", ["", "4", "at", "café", "dog", "the"])
     assert found == [[0, 0], [0, 0], [5, 6], [-3, 4], [0, 0], [1, 2]]
 
 
-@pytest.mark.parametrize(("content", "line"), [(b"the 1 2\ndog 3", 2), (b"PK\x03\x04\xff", 1), (b"a b c", 1), (b"", 1)])
+@pytest.mark.parametrize(
+    ("content", "line"), [(b"the 1 2\ndog 3", 2), (b"PK\x03\x04\xff", 1), (b"a b c", 1), (b"dog nan 1", 1), (b"", 1)]
+)
 def test_what_is_not_glove_is_refused(tmp_path, content, line):
     (tmp_path / "glove.txt").write_bytes(content)
     with pytest.raises(ArcaError, match=f"glove.txt, line {line}: not GloVe's format"):

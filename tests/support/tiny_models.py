@@ -27,7 +27,7 @@ def save_detr(folder, family="detr"):
     for name, buffer in model.named_buffers():
         if "normalization" in name:
             buffer.uniform_(0.2, 0.8)  # so that folding batch norm has something to get wrong
-    return _save_vision_model(model, folder)
+    return _save_vision_model(model, folder, size=800)
 
 
 def save_rt_detr(folder, family):
@@ -36,6 +36,17 @@ def save_rt_detr(folder, family):
     sizes = {"d_model": 32, "num_queries": 24, "decoder_layers": 2, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32}
     model = _detector(family, backbone_config=transformers.RTDetrResNetConfig(**stages), **channels, **sizes)
     return _save_vision_model(model, folder, do_normalize=False, size={"height": 640, "width": 640})
+
+
+def save_vit_detr(folder, family):
+    vit = VIT | {"patch_size": 16, "image_size": (96, 96) if family == "yolos" else 96}
+    if family == "yolos":
+        return _save_vision_model(_detector(family, **vit, intermediate_size=16, num_detection_tokens=24), folder)
+    kind = type(transformers.AutoConfig.for_model(family).backbone_config)
+    sizes = {"d_model": 32, "num_queries": 12, "decoder_layers": 2, "decoder_ffn_dim": 32, "group_detr": 1}
+    scales = {"projector_scale_factors": [1.0]} if family == "lw_detr" else {}
+    model = _detector(family, backbone_config=kind(**vit, num_windows=1, out_indices=[1]), **sizes, **scales)
+    return _save_vision_model(model, folder, size={"height": 96, "width": 96})
 
 
 def save_owlv2(folder):
@@ -116,7 +127,8 @@ def save_bert(folder):
 
 SAVERS = {
     **{name: partial(save_detr, family=name) for name in ("detr", "conditional_detr", "dab-detr", "deformable_detr")},
-    **{name: partial(save_rt_detr, family=name) for name in ("rt_detr", "rt_detr_v2", "d_fine")},
+    **{name: partial(save_rt_detr, family=name) for name in ("rt_detr", "rt_detr_v2", "d_fine", "deimv2")},
+    **{name: partial(save_vit_detr, family=name) for name in ("lw_detr", "rf_detr", "yolos")},
     **{name: partial(save_dinov2, family=name) for name in ("dinov2", "dinov2_with_registers")},
     "table-transformer": partial(save_detr, family="table-transformer"),
     "owlv2": save_owlv2,
@@ -128,6 +140,9 @@ SAVERS = {
     "timm": partial(save_timm, architecture="test_resnet"),
     "timm-vit": partial(save_timm, architecture="test_vit"),
     "timm-channels-last": partial(save_timm, architecture="test_mambaout"),
+    "timm-pit": partial(save_timm, architecture="pit_ti_224"),
+    "timm-older": partial(save_timm, architecture="dla46_c"),
+    "timm-two-branches": partial(save_timm, architecture="crossvit_tiny_240"),
     "bert": save_bert,
     "other-detr": save_detr,
     "other-dinov2": partial(save_dinov2, width=24),
