@@ -15,8 +15,23 @@ import click
 PATH = click.Path(path_type=Path)
 device_option = click.option("--device", help="cpu, cuda or cuda:N.  [default: CUDA if there, else the CPU]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+extension_option = click.option("--extension", type=PATH, metavar="FILE", help="Your own loss or module, in Python.")
 run_argument = click.argument("run", type=PATH)
 cache_argument = click.argument("cache", type=PATH, required=False)
+
+
+def recipe_options(command: Any) -> Any:
+    options = [
+        click.option("--recipe", default="default", show_default=True, help="default or paper."),
+        click.option("--config", type=PATH, metavar="FILE", help="A TOML file of changes to the recipe."),
+        click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a setting. Repeatable."),
+        click.option("--epochs", type=int, metavar="N", help="Short for --set epochs=N."),
+        click.option("--dataset", "datasets", multiple=True, metavar="NAME", help="Train on this one. Repeatable."),
+        extension_option,
+    ]
+    for option in reversed(options):
+        command = option(command)
+    return command
 
 
 class Commands(click.Group):
@@ -80,12 +95,8 @@ def extract_features_command(experts: tuple[str, ...], **options: Any) -> None:
 @main.command("fit")
 @click.argument("cache", type=PATH)
 @click.option("--out", required=True, type=PATH, metavar="RUN", help="The run folder to make or finish.")
-@click.option("--recipe", default="default", show_default=True, help="default or paper.")
-@click.option("--config", type=PATH, metavar="FILE", help="A TOML file of changes to the recipe.")
-@click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change one setting. Repeatable.")
-@click.option("--epochs", type=int, metavar="N", help="Short for --set epochs=N.")
+@recipe_options
 @click.option("--seed", type=int, metavar="N", help="Short for --set seed=N.")
-@click.option("--dataset", "datasets", multiple=True, metavar="NAME", help="Train on this data set only. Repeatable.")
 @device_option
 def fit_command(assignments: tuple[str, ...], datasets: tuple[str, ...], **options: Any) -> None:
     """Train a head on a cache's phrases, without boxes."""
@@ -102,6 +113,7 @@ def fit_command(assignments: tuple[str, ...], datasets: tuple[str, ...], **optio
 @click.option("--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: all but train]")
 @click.option("--dataset", "datasets", multiple=True, metavar="NAME", help="Repeatable.  [default: all]")
 @json_option
+@extension_option
 @device_option
 def score_splits_command(as_json: bool, **options: Any) -> None:
     """Score a run against annotated boxes.
@@ -119,6 +131,7 @@ def score_splits_command(as_json: bool, **options: Any) -> None:
 @cache_argument
 @click.option("--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: all]")
 @click.option("--out", required=True, type=PATH, metavar="FILE", help="The JSON Lines file to write.")
+@extension_option
 @device_option
 def label_command(**options: Any) -> None:
     """Write a cache's rows with the boxes that a run predicts.
@@ -128,6 +141,38 @@ def label_command(**options: Any) -> None:
     from arca.evaluate import label
 
     click.echo(label(**options))
+
+
+@main.command("sweep")
+@click.argument("cache", type=PATH)
+@click.option("--out", required=True, type=PATH, metavar="DIR", help="Holds the trials, the table and the best recipe.")
+@click.option("--vary", multiple=True, metavar="KEY=A,B,C", help="Or KEY=LOW..HIGH, with --trials. Repeatable.")
+@click.option("--seeds", default=1, show_default=True, metavar="N", help="Fits for each setting.")
+@click.option("--ablate", is_flag=True, help="Change one value at a time, instead of trying all combinations.")
+@click.option("--trials", type=int, metavar="N", help="Search with Optuna, trying this many settings.")
+@click.option("--rank-by", metavar="SCORE", help="accuracy or retrieval.  [default: accuracy if val has boxes]")
+@click.option("--all-splits", is_flag=True, help="Then score the best setting on every split.")
+@recipe_options
+@click.option("--workers", type=int, metavar="N", help="Trials at once.  [default: one per core, or 4 on a GPU]")
+@json_option
+@device_option
+def sweep_command(
+    vary: tuple[str, ...], assignments: tuple[str, ...], datasets: tuple[str, ...], as_json: bool, **options: Any
+) -> None:
+    """Fit many settings on one cache, and rank them on val.
+
+    A rerun repeats no trial.
+    """
+    from arca.evaluate import sweep
+    from arca.evaluate.printing import print_sweep
+    from arca.evaluate.sweeps.space import parse_space
+    from arca.train.recipes import parse_assignments
+
+    result = sweep(
+        vary=parse_space(vary), settings=parse_assignments(assignments), datasets=datasets or None, **options
+    )
+    (_print_json if as_json else print_sweep)(result)
+    click.echo(f"To fit the best: --config {shlex.quote(str(options['out'] / 'best.toml'))}", err=True)
 
 
 @main.command("inspect")

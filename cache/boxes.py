@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 Boxes = TypeVar("Boxes", np.ndarray, "Tensor")
 STEPS_PER_PIXEL = 8
+IOU_THRESHOLD = 0.5
 
 
 def xywh_to_xyxy(boxes_xywh: np.ndarray) -> np.ndarray:
@@ -39,3 +40,8 @@ def iou(first_xyxy: Boxes, second_xyxy: Boxes) -> Boxes:
     first_area = (first_xyxy[..., 2:] - first_xyxy[..., :2]).prod(-1)
     second_area = (second_xyxy[..., 2:] - second_xyxy[..., :2]).prod(-1)
     return overlap / (first_area + second_area - overlap)
+
+
+def hits(predicted_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:
+    """Whether each box is right. An IoU of exactly 0.5 is a miss."""
+    return iou(predicted_xyxy.astype(np.float64), true_xyxy.astype(np.float64)) > IOU_THRESHOLD

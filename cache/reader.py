@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -30,6 +30,13 @@ class Cache:
         self.expressions = self.shards.read(contents.expressions, Expressions)
         self.photos = self.shards.read(contents.photos, Photos)
         self.words = self.shards.read(contents.words, Words)
+        self._held: dict[str, Any] = {}
+
+    def hold_features(self) -> None:
+        """Read all features now, so that many fits need not."""
+        for key, shards in self.manifest.features.items():
+            table: type[AnchorFeatures] = Anchors if key == ANCHORS else AnchorFeatures
+            self._held[key] = [table.join([self.shards.read(shard, table) for shard in shards])] if shards else []
 
     @property
     def splits(self) -> list[str]:
@@ -54,8 +61,8 @@ class Cache:
         return self._features(expert.key, AnchorFeatures, photo_ids, remedy).features
 
     def _features(self, key: str, table: type[F], photo_ids: np.ndarray, remedy: str) -> F:
-        tables = (self.shards.read(shard, table) for shard in self.manifest.features.get(key, ()))
-        found = gather(tables, photo_ids)
+        on_disk = (self.shards.read(shard, table) for shard in self.manifest.features.get(key, ()))
+        found = gather(self._held.get(key, on_disk), photo_ids)
         if found is None:
             raise ArcaError(f"{self.path} lacks features for some of these photos. {remedy}")
         return found

@@ -12,9 +12,11 @@ from typing import Self
 
 import numpy as np
 
-TRAIN = "train"
+TRAIN, VAL = "train", "val"
 PADDING = 0
 NO_CLASS = -1
+COLOURS = ("black", "white", "gray", "red", "orange", "yellow", "green", "blue", "purple", "pink", "brown", "tan")
+REGIONS = ("core", "torso", "legs", "head")  # the last three are where a person's would be
 
 
 def strings(values: Iterable[str]) -> np.ndarray:
@@ -101,3 +103,4 @@ class Anchors(AnchorFeatures):
     boxes_xyxy: np.ndarray  # [P, K, 4]
     objectness: np.ndarray  # [P, K] from 0 to 1
     classes: np.ndarray  # [P, K] positions in `DetectorSettings.classes`, or NO_CLASS
+    colours: np.ndarray  # [P, K, REGIONS, COLOURS] float16, each colour's share of a region of the box

@@ -9,7 +9,7 @@ import torch
 from arca.cache import Cache
 from arca.cache.tables import Expressions
 from arca.extract.devices import fast_precision
-from arca.train.data import Examples, load_examples
+from arca.train.data import Examples, in_batches, load_examples
 from arca.train.model import Arca
 from arca.train.model.inference import anchor_scores
 from arca.train.runs import Run
@@ -32,8 +32,9 @@ def ground(model: Arca, examples: Examples, *, exact: bool = True) -> Prediction
     order = np.argsort(examples.photos, kind="stable")  # so that a photo's phrases share one encoding of it
     boxes_xyxy, scores = [], []
     with nullcontext() if exact else fast_precision(examples.device):
-        for batch in examples.batches(order, BATCH):
-            score, anchor = anchor_scores(model(batch).within(batch.own_photo), model.recipe).softmax(1).max(1)
+        for batch in map(examples.batch, in_batches(order, BATCH)):
+            own = model(batch).photos(batch.own_photo).photo_by_photo()
+            score, anchor = anchor_scores(own, model.recipe).softmax(1).max(1)
             boxes_xyxy.append(batch.scenes.boxes_xyxy[batch.own_photo, anchor])
             scores.append(score)
     return Predictions(*(torch.cat(parts).cpu().numpy()[np.argsort(order)] for parts in (boxes_xyxy, scores)))

@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from arca.cache import Cache
 from arca.cache.errors import ArcaError, listing
@@ -89,6 +88,6 @@ def _counts(splits: np.ndarray, photos: np.ndarray, has_phrase: np.ndarray, has_
 
 def _run(run: Run, verify: bool) -> dict[str, Any]:
     if verify:
-        run.load_model(torch.device("cpu"))
+        run.weights()
     record = run.record.model_dump(mode="json", exclude={"vocabulary", "widths"})
     return {"kind": "run", "finished": run.finished, "verified": verify, **record, "metrics": run.metrics()}

@@ -22,12 +22,13 @@ def label(
     *,
     out: PathLike,
     splits: Sequence[str] = (),
+    extension: PathLike | None = None,
     device: str | None = None,
 ) -> Path:
     """Write the rows of these splits (all by default) as JSON Lines, each with its predicted box and a score."""
     out, where, fitted = Path(out), pick_device(device), Run(run)
     _require_replaceable(out)
-    model, source = fitted.load_model(where), fitted.open_cache(cache)
+    model, source = fitted.load_model(where, extension), fitted.open_cache(cache)
     rows = source.select(splits)
     if not rows.has_phrase.all():
         raise ArcaError(f"{source.path} has photos but no phrases. Run extract-features with an annotation file.")

@@ -2,14 +2,7 @@
 
 import numpy as np
 
-from arca.cache.boxes import iou
-
-IOU_THRESHOLD = 0.5
-
-
-def hits(predicted_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:
-    """Whether each box is right. An IoU of exactly 0.5 is a miss."""
-    return iou(predicted_xyxy.astype(np.float64), true_xyxy.astype(np.float64)) > IOU_THRESHOLD
+from arca.cache.boxes import hits
 
 
 def covered(anchors_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:

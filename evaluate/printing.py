@@ -8,6 +8,8 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from arca.evaluate.sweeps.summaries import as_text
+
 
 def print_scores(scores: Mapping[str, Any]) -> None:
     rows = []
@@ -27,6 +29,28 @@ def print_scores(scores: Mapping[str, Any]) -> None:
             f"{by_detector[seen['detector_trained_on_photos']]}.",
             soft_wrap=True,
         )
+    if boxes := scores["boxes_trained_on"]:
+        _console().print(f"Not weakly supervised: the run was trained on {boxes:,} annotated boxes.")
+
+
+def print_sweep(result: Mapping[str, Any]) -> None:
+    keys, metrics, rows = result["varied"], result["metrics"], []
+    for row in result["settings"]:
+        values = [as_text(row["values"][key]) for key in keys]
+        labels = [f"{value:.3g}" if isinstance(value, float) else value for value in values]
+        rows.append([*labels, *(_with_spread(row.get(metric)) for metric in metrics), row["seeds"], row["note"]])
+    _print_table(keys, [*metrics, "seeds", ""], rows)
+    _console().print(
+        f"Ranked by {result['ranked_by']}. The spread is the standard deviation over seeds.", soft_wrap=True
+    )
+    if splits := result.get("splits"):
+        _print_table(["data set", "split"], ["accuracy"], ([r["dataset"], r["split"], _with_spread(r)] for r in splits))
+
+
+def _with_spread(figures: Mapping[str, Any] | None) -> str | None:
+    if not figures:
+        return None
+    return f"{figures['mean']:.1f}" + ("" if figures["spread"] is None else f" ± {figures['spread']:.1f}")
 
 
 def print_inspection(found: Mapping[str, Any]) -> None:

@@ -7,19 +7,18 @@ from typing import Any
 import numpy as np
 
 from arca.cache import ArcaError, Cache
+from arca.cache.boxes import hits
 from arca.cache.files import PathLike
-from arca.cache.tables import TRAIN, Expressions
+from arca.cache.tables import TRAIN, VAL, Expressions
 from arca.evaluate.exposure import exposure
 from arca.evaluate.grounding import examples_for, ground
-from arca.evaluate.metrics import covered, hits, percent
+from arca.evaluate.metrics import covered, percent
 from arca.extract.devices import pick_device
 from arca.train.data import Examples
 from arca.train.model import Arca
 from arca.train.runs import Run
 
 logger = logging.getLogger(__name__)
-
-VAL = "val"
 
 
 def score_splits(
@@ -28,11 +27,12 @@ def score_splits(
     *,
     splits: Sequence[str] = (),
     datasets: Sequence[str] = (),
+    extension: PathLike | None = None,
     device: str | None = None,
 ) -> dict[str, Any]:
     """Accuracy and recall@K in percent, by split and data set. By default, of every split but train that has boxes."""
     where, fitted = pick_device(device), Run(run)
-    model, source = fitted.load_model(where), fitted.open_cache(cache)
+    model, source = fitted.load_model(where, extension), fitted.open_cache(cache)
     rows = _scorable_rows(source, splits, datasets)
     examples = examples_for(fitted, source, rows, where)
     right = hits(ground(model, examples).boxes_xyxy, rows.boxes_xyxy)
@@ -52,7 +52,7 @@ def score_splits(
         by_dataset = {name: summary(in_split & (rows.datasets == name)) for name in names}
         seen = exposure(source, rows.take(in_split), trained_on)
         scores[split] = summary(in_split) | {"by_dataset": by_dataset} | seen
-    return {"splits": scores}
+    return {"splits": scores, "boxes_trained_on": fitted.record.boxes_trained_on}
 
 
 class ValScores:

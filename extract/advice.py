@@ -8,12 +8,12 @@ from arca.cache import Cache
 from arca.cache.tables import subject_mask
 from arca.extract.text.spans import WHOLE
 from arca.extract.text.tokens import split_words
+from arca.extract.text.wordings import nouns
 
 logger = logging.getLogger(__name__)
 
 FEW_SUBJECTS = 0.25
 CONFIDENT, MANY_PHOTOS = 0.7, 0.5
-PEOPLE = "man men woman women guy lady girl boy kid child baby people player dude catcher batter umpire shirt"
 
 
 def advise(cache: Cache) -> None:
@@ -36,7 +36,7 @@ def subjects_known(cache: Cache) -> float | None:
     rows, classes = cache.expressions, cache.settings.detector.classes
     if not classes or cache.settings.text.spans == WHOLE or not rows.has_phrase.any():
         return None
-    names = set(split_words(" ".join(classes) + (f" {PEOPLE}" if "person" in classes else "")))
+    names = set(split_words(" ".join(noun for name in classes for noun in nouns(name))))
     names = {name + ending for name in names if len(name) > 1 for ending in ("", "s", "es")}
     is_name = np.array([word in names for word in cache.words.words.tolist()])
     return float(np.mean((is_name[rows.tokens] & subject_mask(rows.subject_spans, rows.tokens.shape[1])).any(1)))

@@ -12,6 +12,7 @@ from arca.cache.boxes import fit_into_photo
 from arca.cache.settings import ANCHORS, FeatureSettings
 from arca.cache.tables import AnchorFeatures, Anchors, Photos
 from arca.extract import detectors, experts
+from arca.extract.colours import colour_shares
 from arca.extract.detectors.base import Detector, top_k
 from arca.extract.experts.base import Expert, pool
 
@@ -32,12 +33,14 @@ class PhotoEncoder:
         """The photos have one size. `images` may be smaller copies of them."""
         detector, (width, height) = self.settings.detector, photos.sizes[0]
         best = top_k(self.detector.detect(images), detector.top_k, detector.nms_iou)
+        boxes_xyxy = fit_into_photo(best.boxes_xyxy.cpu().numpy() * [width, height, width, height], (width, height))
         return Anchors(
             photo_ids=photos.ids,
             features=_stored(best.features, photos),
-            boxes_xyxy=fit_into_photo(best.boxes_xyxy.cpu().numpy() * [width, height, width, height], (width, height)),
+            boxes_xyxy=boxes_xyxy,
             objectness=best.objectness.cpu().numpy(),
             classes=best.classes.cpu().numpy().astype(np.int16),
+            colours=np.stack(list(map(colour_shares, images, boxes_xyxy / [width, height, width, height]))),
         )
 
     @torch.inference_mode()

@@ -8,10 +8,10 @@ import numpy as np
 
 from arca.cache.boxes import xywh_to_xyxy
 from arca.cache.errors import ArcaError
-from arca.cache.settings import TextSettings
+from arca.cache.settings import FeatureSettings
 from arca.cache.tables import PADDING, Expressions, Photos, Words, strings
 from arca.extract.annotations import Row
-from arca.extract.text import vectors
+from arca.extract.text import vectors, wordings
 from arca.extract.text.spans import subject_spans
 from arca.extract.text.tokens import tokenize
 
@@ -31,13 +31,13 @@ def limit_photos(rows: Sequence[Row], limit: int) -> list[Row]:
 def tabulate(
     rows: Sequence[Row],
     photos: Photos,
-    settings: TextSettings,
+    features: FeatureSettings,
     known_words: Words | None = None,
     known_rows: Expressions | None = None,
 ) -> tuple[Expressions, Words]:
     """The cache's previous tables spare loading the word vectors and the parser, where the text is the same."""
-    texts = [row.text or "" for row in rows]
-    phrases = tokenize(texts, settings.max_tokens)
+    texts, settings = [row.text or "" for row in rows], features.text
+    phrases = tokenize(texts, settings.max_tokens, wordings.all_words(features.detector.classes))
     if known_words and known_words.words.tolist() == phrases.vocabulary:
         words = known_words
     else:

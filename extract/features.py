@@ -65,7 +65,7 @@ def extract_features(
 
     with CacheWriter.open(out, chosen.settings(manifest.stored if manifest else None), store) as writer:
         known = previous_table(out, "words", Words), previous_table(out, "expressions", Expressions)
-        expressions, vocabulary = tabulate(rows, photos, writer.settings.text, *known)
+        expressions, vocabulary = tabulate(rows, photos, writer.settings, *known)
         _add_missing_features(writer, photos, images, device)
         writer.finish(expressions, photos, vocabulary)
         if not manifest or writer.manifest.contents != manifest.contents:

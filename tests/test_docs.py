@@ -29,13 +29,15 @@ def commands(page):
 def work_in(project, monkeypatch):
     tiny = {key: project.options()[key] for key in ("detector", "words", "size")}
     monkeypatch.setitem(PRESETS, "default", choose_preset("default", experts=[str(project.models["dinov2"])], **tiny))
+    monkeypatch.setitem(RECIPES, "default", RECIPES["default"].changed({"epochs": 2}))
     project.annotations.rename(project.root / "annotations.jsonl")
     monkeypatch.chdir(project.root)
 
 
 def test_the_commands_run(arca, project, monkeypatch):
     work_in(project, monkeypatch)
-    for command in commands("commands.md"):
+    Path("context.py").write_text(examples("sweeps.md", "python")[0])
+    for command in [*commands("commands.md"), *commands("recipes.md"), *commands("sweeps.md")]:
         result = arca(*command)
         assert result.exit_code == 0, result.stderr
 
@@ -78,4 +80,4 @@ def test_the_python_examples_run(project, monkeypatch, capsys):
 
 def test_every_setting_is_explained():
     explained = re.findall(r"^\| `(\w+)` \|.*\|.*\|.*\|$", (DOCS / "recipes.md").read_text("utf-8"), re.MULTILINE)
-    assert explained == list(Recipe.model_fields)
+    assert [*explained, "extension"] == list(Recipe.model_fields)

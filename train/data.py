@@ -1,6 +1,6 @@
-"""Phrases and their photos' features as tensors. No annotated box comes this far, so training cannot see one."""
+"""Phrases and their photos' features as tensors. No annotated box comes this far unless `box_budget` asks."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from arca.cache import Cache
 from arca.cache.files import digest
 from arca.cache.settings import ExpertSettings
 from arca.cache.tables import PADDING, Expressions, distinct, subject_mask
+from arca.train.made_phrases import Speaker
 
 TOKEN_MULTIPLE = 32
 
@@ -32,14 +33,23 @@ class Scenes(NamedTuple):
 
     anchors: Tensor  # [P, K, C]
     experts: Sequence[Tensor]  # M of [P, K, C]
+    colours: Tensor  # [P, K, C]
+    objectness: Tensor  # [P, K]
     boxes_xyxy: Tensor  # [P, K, 4] the anchors' boxes
     sizes: Tensor  # [P, 2] the photos' width and height
 
+    def take(self, photos: Tensor) -> "Scenes":
+        anchors, experts, *others = self
+        taken = (each[photos].float() for each in others)
+        return Scenes(anchors[photos].float(), [each[photos].float() for each in experts], *taken)
+
 
 class Batch(NamedTuple):
-    phrases: Phrases
+    phrases: Phrases  # B given ones, then those that were made
     scenes: Scenes  # each photo once, however many phrases it has
     own_photo: Tensor  # [B] rows of `scenes`
+    made_anchors: Tensor | None = None  # what the made phrases describe; photo by photo, as many for each
+    right_anchors: Tensor | None = None  # [B, K] true at anchors that match the row's box, if it is in the budget
 
 
 class InputWidths(NamedTuple):
@@ -60,6 +70,8 @@ class Examples:
     word_vectors: Tensor  # [V, C]
     trained_words: Tensor  # [V]
     scenes: Scenes
+    speaker: Speaker | None = None
+    right_anchors: np.ndarray | None = None  # [B, K]
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -77,19 +89,34 @@ class Examples:
         """Identifies the rows, whatever else their cache holds."""
         used, tokens = np.unique(self.tokens, return_inverse=True)
         names = " ".join(self.words[used].tolist()), " ".join(self.photo_ids.tolist())
-        return digest([*names, *(array.astype("<i4").tobytes() for array in (tokens, self.subject_spans, self.photos))])
+        arrays = [
+            tokens,
+            self.subject_spans,
+            self.photos,
+            *([] if self.right_anchors is None else [self.right_anchors]),
+        ]
+        return digest([*names, *(array.astype("<i4").tobytes() for array in arrays)])
 
-    def batches(self, order: np.ndarray, size: int) -> Iterator[Batch]:
-        for start in range(0, len(order), size):
-            yield self.batch(order[start : start + size])
+    def batch(self, rows: np.ndarray, random: np.random.Generator | None = None) -> Batch:
+        """A row without a phrase brings its photo alone. With `random`, the speaker adds its phrases."""
+        first_rows, own_photo = distinct(self.photos[rows])
+        photos, has_phrase = self.photos[rows[first_rows]], self.tokens[rows, 0] != PADDING
+        rows, own_photo = rows[has_phrase], own_photo[has_phrase]
+        tokens, spans, made_anchors = self.tokens[rows], self.subject_spans[rows], None
+        if self.speaker and random:
+            made = self.speaker.speak(photos, random)
+            tokens, spans = np.concatenate([tokens, made.tokens]), np.concatenate([spans, made.subject_spans])
+            made_anchors = self._send(made.anchors)
+        right_anchors = None if self.right_anchors is None else self._send(self.right_anchors[rows])
+        scenes = self.scenes.take(self._send(photos))
+        return Batch(self._phrases(tokens, spans), scenes, self._send(own_photo), made_anchors, right_anchors)
 
-    def batch(self, rows: np.ndarray) -> Batch:
-        tokens, spans = self.tokens[rows], self.subject_spans[rows]
+    def _phrases(self, tokens: np.ndarray, spans: np.ndarray) -> Phrases:
         tokens = tokens[:, (tokens != PADDING).any(0)]
         mask = tokens != PADDING
         slots, step_sizes = pack(mask)
         words = self._send(tokens.ravel()[slots])
-        phrases = Phrases(
+        return Phrases(
             vectors=self.word_vectors[words],
             trained_words=self.trained_words[words],
             slots=self._send(slots),
@@ -97,16 +124,13 @@ class Examples:
             mask=self._send(mask),
             subject_mask=self._send(subject_mask(spans, mask.shape[1])),
         )
-        first_rows, own_photo = distinct(self.photos[rows])
-        photos = self._send(self.photos[rows[first_rows]])
-        anchors, experts, boxes_xyxy, sizes = self.scenes
-        scenes = Scenes(
-            anchors[photos].float(), [each[photos].float() for each in experts], boxes_xyxy[photos], sizes[photos]
-        )
-        return Batch(phrases, scenes, self._send(own_photo))
 
     def _send(self, array: np.ndarray) -> Tensor:
         return torch.from_numpy(array).to(self.device, non_blocking=True)
+
+
+def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
+    return np.split(rows, range(size, len(rows), size))
 
 
 def pack(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -134,11 +158,13 @@ def load_examples(
         photos=photo_of_row,
         photo_ids=photos.ids,
         words=cache.words.words,
-        word_vectors=torch.as_tensor(cache.words.vectors, device=device),
+        word_vectors=torch.tensor(cache.words.vectors, device=device),
         trained_words=torch.tensor([numbers.get(word, PADDING) for word in cache.words.words.tolist()], device=device),
         scenes=Scenes(
             anchors=torch.as_tensor(anchors.features, device=device),
             experts=[torch.as_tensor(cache.expert_features(expert, photos.ids), device=device) for expert in experts],
+            colours=torch.as_tensor(anchors.colours, device=device).flatten(2),
+            objectness=torch.as_tensor(anchors.objectness, device=device),
             boxes_xyxy=torch.as_tensor(anchors.boxes_xyxy, device=device),
             sizes=torch.as_tensor(photos.sizes, dtype=torch.float32, device=device),
         ),

@@ -1,7 +1,9 @@
 """The training loop. An epoch depends on the seed, its number and the state before it, and on nothing else."""
 
+import logging
 import math
 import time
+from typing import Any
 
 import numpy as np
 import torch
@@ -10,7 +12,7 @@ from tqdm import tqdm
 
 from arca.cache import ArcaError
 from arca.extract.devices import fast_precision, reuse_freed_memory
-from arca.train.data import Batch, Examples
+from arca.train.data import Batch, Examples, in_batches
 from arca.train.losses import arca_losses
 from arca.train.model import Arca
 from arca.train.recipes import Recipe
@@ -43,9 +45,10 @@ class Trainer:
         self.model.train()
         sums: dict[str, Tensor] = {}
         done = 0
-        with tqdm(total=count, desc=f"epoch {epoch}/{recipe.epochs}", unit="phrase", leave=False) as bar:
-            for batch in self.examples.batches(random.permutation(count), recipe.batch_size):
-                size = len(batch.own_photo)
+        hidden: dict[str, Any] = {"disable": True} if logging.getLogger("arca.train").level > logging.WARNING else {}
+        with tqdm(None, f"epoch {epoch}/{recipe.epochs}", count, unit="phrase", leave=False, **hidden) as bar:
+            for rows in in_batches(random.permutation(count), recipe.batch_size):
+                batch, size = self.examples.batch(rows, random), len(rows)
                 for name, value in self._step(batch, learning_rate(recipe, epoch - 1 + done / count)).items():
                     sums[name] = sums.get(name, 0) + size * value.detach()
                 done += size
@@ -58,8 +61,7 @@ class Trainer:
 
     def _step(self, batch: Batch, rate: float) -> dict[str, Tensor]:
         with fast_precision(self.examples.device):
-            similarities = self.model(batch)
-        terms = arca_losses(self.model, similarities, batch.own_photo)
+            terms = arca_losses(self.model, self.model(batch), batch)
         self.optimizer.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.max_gradient_norm)

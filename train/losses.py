@@ -1,29 +1,52 @@
-"""ARCA's four losses, Eq. 7 and 9 to 12."""
+"""ARCA's four losses, Eq. 7 and 9 to 12, and ours for phrases whose anchor is known."""
 
 import torch
 from torch import Tensor, nn
 
-from arca.train.model import Arca, Similarities
-from arca.train.model.inference import relation_similarity
+from arca.train.data import Batch
+from arca.train.model import Arca, Encoding
+from arca.train.model.inference import fused_scores, relation_similarity
+from arca.train.recipes import Recipe
 
 NEGATIVES_PER_PHOTO = 2
 
 
-def arca_losses(model: Arca, similarities: Similarities, own_photo: Tensor) -> dict[str, Tensor]:
-    """The weighted terms of Eq. 12, whose sum is the loss."""
-    recipe = model.recipe
-    contrast = {"best": contrast_best, "bag": contrast_bags, "within_photo": contrast_within_photo}[recipe.contrast]
-    terms = {"attribute": contrast(similarities.attribute, own_photo)}  # Eq. 9
-    if (pairs := similarities.relation) is not None:
-        candidates = pairs.flatten(2) if recipe.relation_loss_on == "pairs" else relation_similarity(pairs)
-        terms["relation"] = contrast(candidates, own_photo)  # Eq. 10
+def arca_losses(model: Arca, encoding: Encoding, batch: Batch) -> dict[str, Tensor]:
+    """The weighted terms whose sum is the loss. With the paper's recipe, that is Eq. 12."""
+    recipe, given = model.recipe, len(batch.own_photo)
+    terms = _of_given_phrases(encoding.phrases(slice(given)), batch, recipe) if given else {}
+    if batch.made_anchors is not None:
+        scores = fused_scores(encoding.phrases(slice(given, None)).photo_by_photo(), recipe)
+        terms["made"] = recipe.known_anchor_weight * nn.functional.cross_entropy(scores, batch.made_anchors)
     if model.enhancer and recipe.diversity_weight:
         terms["diversity"] = recipe.diversity_weight * diversity(model.enhancer.prototypes)
-    own = similarities.within(own_photo)
+    for name, term in (model.extension.losses(encoding, batch) if model.extension else {}).items():
+        terms[name] = terms.get(name, 0) + term
+    return terms
+
+
+def _of_given_phrases(encoding: Encoding, batch: Batch, recipe: Recipe) -> dict[str, Tensor]:
+    contrast = {"best": contrast_best, "bag": contrast_bags, "within_photo": contrast_within_photo}[recipe.contrast]
+    across, own_photo = encoding.across(), batch.own_photo
+    if recipe.joint_contrast:
+        terms = {"contrast": contrast(fused_scores(across, recipe), own_photo)}
+    else:
+        terms = {"attribute": contrast(across.attribute, own_photo)}  # Eq. 9
+        if across.relation is not None:
+            terms["relation"] = contrast(across.relation.flatten(2), own_photo)  # Eq. 10
+    own = across.within(own_photo)
     if own.relation is not None and recipe.consistency_weight:
         agreement = consistency(own.attribute, relation_similarity(own.relation), recipe.consistency_top_k)
         terms["consistency"] = recipe.consistency_weight * agreement
+    if batch.right_anchors is not None:
+        terms["box"] = recipe.known_anchor_weight * supervision(fused_scores(own, recipe), batch.right_anchors)
     return terms
+
+
+def supervision(scores: Tensor, is_right: Tensor) -> Tensor:
+    """On [B, K]: any anchor that matches the box will do. A row that has none costs nothing."""
+    accepted = is_right | ~is_right.any(1, keepdim=True)
+    return -scores.log_softmax(1).masked_fill(~accepted, -torch.inf).logsumexp(1).mean()
 
 
 def contrast_best(scores: Tensor, own_photo: Tensor) -> Tensor:
@@ -48,7 +71,8 @@ def contrast_bags(scores: Tensor, own_photo: Tensor) -> Tensor:
 def diversity(prototypes: Tensor) -> Tensor:
     """Eq. 7: how far the [N, D] prototypes are from orthogonal."""
     basis = nn.functional.normalize(prototypes, dim=1)
-    return (basis @ basis.T - torch.eye(len(basis), device=basis.device)).square().sum()
+    with torch.autocast(basis.device.type, enabled=False):  # bfloat16 cannot tell 1.002 from 1
+        return (basis @ basis.T - torch.eye(len(basis), device=basis.device)).square().sum()
 
 
 def consistency(by_attribute: Tensor, by_relation: Tensor, top_k: int) -> Tensor:

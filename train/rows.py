@@ -1,28 +1,49 @@
-"""Which of a cache's rows a fit trains on."""
+"""Which of a cache's rows a fit trains on, and which of their boxes, if any, it may see."""
 
 import logging
+import math
 
 import numpy as np
 
 from arca.cache import ArcaError, Cache
+from arca.cache.boxes import hits
+from arca.cache.files import digest
 from arca.cache.tables import TRAIN, Expressions
 from arca.train.recipes import Recipe
 
 logger = logging.getLogger(__name__)
 
 
-def training_rows(cache: Cache, recipe: Recipe) -> Expressions:
+def training_rows(cache: Cache, recipe: Recipe) -> tuple[Expressions, Expressions]:
+    """The train rows to train on, and those that `held_out_share` keeps back."""
     for dataset in recipe.datasets:
         if not cache.select([TRAIN], [dataset]):
             raise ArcaError(f"The data set '{dataset}' has no rows in the split '{TRAIN}' of {cache.path}.")
-    rows = cache.select([TRAIN], recipe.datasets)
-    rows = _without_leaks(cache, rows.take(rows.has_phrase), cache.select(datasets=recipe.datasets))
-    if (photos := len(cache.photos_of(rows)[0])) < 2:
+    rows = _without_leaks(cache, cache.select([TRAIN], recipe.datasets), cache.select(datasets=recipe.datasets))
+    photos, photo_of_row = cache.photos_of(rows)
+    # The order is the same for every seed, and a smaller share is part of a larger one.
+    ranks = np.argsort(np.argsort([digest([photo_id]) for photo_id in photos.ids.tolist()]))[photo_of_row]
+    first = math.ceil(recipe.held_out_share * len(photos))
+    count = math.ceil(recipe.train_share * (len(photos) - first))
+    if count < 2:
         raise ArcaError(
-            f"The split '{TRAIN}' of {cache.path} has phrases for {photos} photos. "
+            f"The split '{TRAIN}' of {cache.path} gives {count} photos to train on. "
             "Training contrasts photos, so it needs at least 2: add rows, and run extract-features again."
         )
-    return rows
+    return rows.take((first <= ranks) & (ranks < first + count)), rows.take(ranks < first)
+
+
+def right_anchors(cache: Cache, rows: Expressions, recipe: Recipe) -> tuple[np.ndarray | None, int]:
+    """[B, K], true where an anchor matches the box of a row drawn for `box_budget`, and the number of those rows."""
+    if not recipe.box_budget:
+        return None, 0
+    drawn = np.random.default_rng(recipe.seed).permutation(np.flatnonzero(rows.has_true_box))[: recipe.box_budget]
+    if not drawn.size:
+        raise ArcaError(f"box_budget is {recipe.box_budget}, but no train row of {cache.path} has an annotated box.")
+    photos, photo_of_row = cache.photos_of(rows.take(drawn))
+    right = np.zeros((len(rows), cache.settings.detector.top_k), bool)
+    right[drawn] = hits(cache.anchors(photos.ids).boxes_xyxy[photo_of_row], rows.boxes_xyxy[drawn, None])
+    return right, len(drawn)
 
 
 def _without_leaks(cache: Cache, rows: Expressions, all_splits: Expressions) -> Expressions:

@@ -13,10 +13,11 @@ from torch import Tensor
 
 from arca.cache import Cache
 from arca.cache.errors import ArcaError, listing
-from arca.cache.files import PathLike, digest, publish, require_own_folder, sole_writer
+from arca.cache.files import PathLike, digest, file_digest, publish, require_own_folder, sole_writer
 from arca.cache.records import FolderRecord, differences
 from arca.cache.settings import FeatureSettings
 from arca.train.data import InputWidths
+from arca.train.extensions import Extension, ExtensionRecord, load_extension
 from arca.train.model import Arca
 from arca.train.recipes import Recipe
 
@@ -31,11 +32,13 @@ class RunRecord(FolderRecord):
 
     format_version: int = 1
     recipe: Recipe
+    extension: ExtensionRecord | None
     cache: str
     features: FeatureSettings  # with the experts that the head reads, in its order
     widths: InputWidths
     parameters: int
     expressions: int
+    boxes_trained_on: int  # 0 for weak supervision
     rows_sha256: str
     code_sha256: str
     vocabulary: tuple[str, ...]  # the words whose vectors are trained, if any
@@ -43,13 +46,15 @@ class RunRecord(FolderRecord):
     def identity(self) -> dict[str, Any]:
         """What must agree for two runs to be the same one."""
         fields = self.model_dump(include={"recipe", "rows_sha256", "code_sha256"})
+        fields["extension_sha256"] = self.extension and self.extension.sha256
         return fields | self.features.identity() | {"experts": [expert.key for expert in self.features.experts]}
 
 
 def code_digest() -> str:
     """Identifies the code that turns a recipe and rows into weights."""
     root = Path(__file__).parents[1]
-    sources = [*sorted(root.glob("train/**/*.py")), root / "cache/boxes.py", root / "extract/devices.py"]
+    borrowed = ["cache/boxes.py", "extract/devices.py", "extract/fuzzy.py", "extract/text/wordings.py"]
+    sources = [*sorted(root.glob("train/**/*.py")), *(root / name for name in borrowed)]
     return digest(path.read_text(encoding="utf-8") for path in sources)
 
 
@@ -93,16 +98,31 @@ class Run:
             )
         return cache
 
-    def load_model(self, device: torch.device) -> Arca:
-        if not self.finished:
-            raise ArcaError(f"The fit in {self.path} did not finish. Run the same fit command again.")
-        with torch.device("meta"):
-            model = Arca(self.record.recipe, self.record.widths, len(self.record.vocabulary))
+    def load_model(self, device: torch.device, extension_file: PathLike | None = None) -> Arca:
+        weights, extension = self.weights(), self._extension(extension_file)
+        with torch.random.fork_rng([]):
+            model = Arca(self.record.recipe, self.record.widths, len(self.record.vocabulary), extension)
         try:
-            model.load_state_dict(_read_tensors(self.path / WEIGHTS)[0], assign=True)
+            model.load_state_dict({k: v for k, v in weights.items() if extension or not k.startswith("extension.")})
         except RuntimeError as error:
             raise ArcaError(f"{self.path / WEIGHTS} does not fit the recipe in {RunRecord.FILE}: {error}") from error
         return model.to(device).eval()
+
+    def weights(self) -> dict[str, Tensor]:
+        if not self.finished:
+            raise ArcaError(f"The fit in {self.path} did not finish. Run the same fit command again.")
+        return _read_tensors(self.path / WEIGHTS)[0]
+
+    def _extension(self, file: PathLike | None) -> type[Extension] | None:
+        """The one that predictions need, if any. The user names its file: a run's word is not enough to run code."""
+        needed = self.record.extension
+        if not (needed and needed.changes_the_head):
+            return None
+        if not file:
+            raise ArcaError(f"The head in {self.path} has a module from {needed.file}. Name that with --extension.")
+        if not Path(file).is_file() or file_digest(Path(file)) != needed.sha256:
+            raise ArcaError(f"{file} is not the extension that {self.path} was fitted with, or has changed since.")
+        return load_extension(file).extension
 
     def metrics(self) -> list[Metrics]:
         path = self.path / METRICS

@@ -1,7 +1,7 @@
 """Splitting phrases into words, and numbering those."""
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -25,10 +25,10 @@ def split_words(text: str) -> list[str]:
     return WORD.findall(unicodedata.normalize("NFKC", text).lower())
 
 
-def tokenize(texts: Sequence[str], limit: int) -> Tokenized:
+def tokenize(texts: Sequence[str], limit: int, more_words: Iterable[str] = ()) -> Tokenized:
     whole = [split_words(text) for text in texts]
     phrases = [tuple(words[:limit]) for words in whole]
-    vocabulary = sorted({""}.union(*phrases))
+    vocabulary = sorted({""}.union(more_words, *phrases))
     numbers = {word: number for number, word in enumerate(vocabulary)}
     tokens = [[numbers[word] for word in words] + [PADDING] * (limit - len(words)) for words in phrases]
     cut = [len(words) > limit for words in whole]

@@ -7,8 +7,8 @@ import pytest
 
 import scenes
 from arca.cache import ArcaError
+from arca.cache.boxes import hits
 from arca.evaluate import inspect, label, score_splits
-from arca.evaluate.metrics import hits
 from arca.train import fit
 
 
@@ -40,7 +40,10 @@ def test_the_score_is_that_of_the_labels(scene_run, tmp_path):
     by_dataset = {"attribute": summary(right[0::2]), "relation": summary(right[1::2])}
     assert 0 < right.mean() < 1
     seen = {"photos": 12, "photos_trained_on": 0, "detector_trained_on_photos": None}
-    assert score_splits(scene_run) == {"splits": {"val": summary(right) | {"by_dataset": by_dataset} | seen}}
+    assert score_splits(scene_run) == {
+        "splits": {"val": summary(right) | {"by_dataset": by_dataset} | seen},
+        "boxes_trained_on": 0,
+    }
 
 
 def test_a_target_that_no_anchor_covers_is_a_miss(scene_run, tmp_path):

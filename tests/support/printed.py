@@ -116,7 +116,7 @@ def similarities(model, examples, row, photo):
     """âᵢᵀ s_c / τ [K] and r_ijᵀ s / τ [K, K]"""
     tokens = [token for token in examples.tokens[row] if token]
     s, s_c = sentence_and_subject(model.text, examples.word_vectors[tokens], examples.subject_spans[row])
-    anchors, experts, boxes, sizes = examples.scenes
+    anchors, experts, _, _, boxes, sizes = examples.scenes
     count, tau = anchors.shape[1], math.sqrt(len(s))
     routed = [
         routed_anchor(model.routing, anchors[photo, i].float(), [expert[photo, i].float() for expert in experts])
@@ -135,14 +135,14 @@ def loss(model, examples, rows):
     """Eq. 12, averaged over a batch."""
     recipe, total = model.recipe, 0
 
-    def candidates(pairs):
-        by_anchor = [relation_similarity(pairs, i) for i in range(len(pairs))]
-        return by_anchor if recipe.relation_loss_on == "anchors" else pairs.flatten()
-
     for row in rows:
         scores = {photo: similarities(model, examples, row, photo) for photo in set(examples.photos[rows])}
         s_a, pairs = scores.pop(examples.photos[row])
-        total += info_nce(recipe.contrast, s_a, [other for other, _ in scores.values()])
-        total += info_nce(recipe.contrast, candidates(pairs), [candidates(other) for _, other in scores.values()])
+        if recipe.joint_contrast:
+            own, *others = (list(fused_scores(*each, len(s_a)).values()) for each in [(s_a, pairs), *scores.values()])
+            total += info_nce(recipe.contrast, own, others)
+        else:
+            total += info_nce(recipe.contrast, s_a, [other for other, _ in scores.values()])
+            total += info_nce(recipe.contrast, pairs.flatten(), [other.flatten() for _, other in scores.values()])
         total += consistency(s_a, pairs, recipe.consistency_top_k)
     return total / len(rows) + diversity(model.enhancer.prototypes)

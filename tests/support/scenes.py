@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from arca.cache import tables as schema
 from arca.cache.boxes import xyxy_to_xywh
 from arca.cache.settings import ANCHORS, DetectorSettings, ExpertSettings, FeatureSettings, TextSettings
 from arca.cache.tables import AnchorFeatures, Anchors, Photos, Words, strings
@@ -12,11 +13,19 @@ from arca.cache.writer import CacheWriter
 from arca.extract.annotations import Row
 from arca.extract.expressions import tabulate
 from arca.extract.text.tokens import tokenize
+from arca.extract.text.wordings import all_words
 
 KINDS = ["cup", "cat", "dog", "vase", "book", "lamp"]
 COLOURS = ["red", "green", "blue", "yellow", "black", "white", "pink", "brown"]
 COUNT, SIZE = 4, (400, 200)
-SMALL = {"width": 32, "prototypes": 8, "geometry_width": 16, "attention_layers": 1, "attention_heads": 2}
+SMALL = {
+    "width": 32,
+    "relation_width": 32,
+    "prototypes": 8,
+    "geometry_width": 16,
+    "attention_layers": 1,
+    "attention_heads": 2,
+}
 
 MADE_UP = {"source": "generated", "family": "generated"}
 SETTINGS = FeatureSettings(
@@ -67,17 +76,20 @@ def _scene(split, number):
 def write_cache(path, scenes, store="hdf5", settings=SETTINGS):
     names, rows = strings(scene.name for scene in scenes), [row for scene in scenes for row in scene.rows]
     photos = Photos(names, names, np.tile(SIZE, (len(names), 1)), np.zeros((len(names), 4), np.int64))
-    vocabulary = tokenize([row.text for row in rows], settings.text.max_tokens).vocabulary
+    vocabulary = tokenize([row.text or "" for row in rows], 15, all_words(settings.detector.classes)).vocabulary
     words = Words(strings(vocabulary), np.stack([_random(word).normal(size=16) for word in vocabulary], dtype="f4"))
     kinds, colours = np.stack([scene.kinds for scene in scenes]), np.stack([scene.colours for scene in scenes])
     noise = np.stack([_random(scene.name).normal(0, 0.05, (COUNT, 8)) for scene in scenes])
     boxes_xyxy = np.stack([scene.boxes_xyxy for scene in scenes])
-    tables = {ANCHORS: Anchors(names, (np.eye(8)[kinds] + noise).astype("f2"), boxes_xyxy, np.ones(kinds.shape), kinds)}
+    named = np.eye(len(schema.COLOURS), dtype="f2")[[schema.COLOURS.index(name) for name in COLOURS]][colours]
+    shares = named[:, :, None].repeat(len(schema.REGIONS), 2)
+    features = (np.eye(8)[kinds] + noise).astype("f2")
+    tables = {ANCHORS: Anchors(names, features, boxes_xyxy, np.ones(kinds.shape), kinds, shares)}
     for expert, features in zip(settings.experts, (np.eye(8)[colours] + noise, noise[..., :6]), strict=False):
         tables[expert.key] = AnchorFeatures(names, features.astype("f2"))
     with CacheWriter.open(path, settings, store) as writer:
         writer.add(tables)
-        expressions, words = tabulate(rows, photos, settings.text, words)
+        expressions, words = tabulate(rows, photos, settings, words)
         writer.finish(expressions, photos, words)
     return path
 

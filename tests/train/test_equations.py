@@ -35,15 +35,15 @@ def build(scene_cache, experts=2, **settings):
 
 
 @pytest.mark.parametrize(
-    ("contrast", "candidates", "experts"), [("best", "pairs", 2), ("within_photo", "pairs", 1), ("bag", "anchors", 0)]
+    ("contrast", "joint", "experts"), [("best", False, 2), ("within_photo", False, 1), ("bag", True, 0)]
 )
-def test_loss_and_gradients(scene_cache, contrast, candidates, experts):
-    model, examples = build(scene_cache, experts, contrast=contrast, relation_loss_on=candidates, consistency_top_k=2)
+def test_loss_and_gradients(scene_cache, contrast, joint, experts):
+    model, examples = build(scene_cache, experts, contrast=contrast, joint_contrast=joint, consistency_top_k=2)
     batch = examples.batch(ROWS)
-    terms = arca_losses(model, model(batch), batch.own_photo)
+    terms = arca_losses(model, model(batch), batch)
     fast, reference = sum(terms.values()), printed.loss(model, examples, ROWS)
 
-    assert list(terms) == ["attribute", "relation", "diversity", "consistency"]
+    assert list(terms) == [*(["contrast"] if joint else ["attribute", "relation"]), "consistency", "diversity"]
     assert_close(fast, reference)
     parameters = dict(model.named_parameters())
     fast_gradients, gradients = (
@@ -58,13 +58,33 @@ def test_loss_and_gradients(scene_cache, contrast, candidates, experts):
 def test_similarities_and_inference(scene_cache):
     model, examples = build(scene_cache, inference_top_k=2)
     batch = examples.batch(ROWS)
-    own = model(batch).within(batch.own_photo)
+    own = model(batch).photos(batch.own_photo).photo_by_photo()
     scores = anchor_scores(own, model.recipe)
     for place, row in enumerate(ROWS):
         by_attribute, pairs = printed.similarities(model, examples, row, examples.photos[row])
         assert_close((own.attribute[place], own.relation[place]), (by_attribute, pairs))
         kept = {anchor: score for anchor, score in enumerate(scores[place]) if score > -torch.inf}
         assert_close(kept, printed.fused_scores(by_attribute, pairs, 2))
+
+
+@torch.no_grad()
+def test_with_our_additions_all_ways_of_scoring_agree(scene_cache):
+    model, examples = build(scene_cache, **RECIPES["default"].settings())
+    batch = examples.batch(np.arange(8))  # two phrases for each photo
+    encoding = model(batch)
+    expected = encoding.across().within(batch.own_photo)
+    assert_close(encoding.photo_by_photo(), expected, atol=1e-4, rtol=0)
+    assert_close(encoding.photos(batch.own_photo).photo_by_photo(), expected, atol=1e-4, rtol=0)
+
+
+def test_the_prior_alone_decides_when_the_phrase_says_nothing(scene_cache):
+    model, examples = build(scene_cache, prior=True)
+    batch = examples.batch(np.array([0]))
+    batch.scenes.objectness[0] = torch.tensor([1, 0.5, 0.25, 1])
+    silent = model(batch)._replace(sentences=torch.zeros(1, 32), subjects=torch.zeros(1, 32))
+    corners = batch.scenes.boxes_xyxy[0]
+    expected = batch.scenes.objectness[0] * (corners[:, 2:] - corners[:, :2]).prod(1).sqrt()
+    assert_close(anchor_scores(silent.photo_by_photo(), model.recipe).exp()[0], expected / expected.sum())
 
 
 def test_relation_features_in_full():

@@ -119,10 +119,14 @@ def test_a_loss_that_is_not_finite_stops_the_fit(scene_cache, tmp_path, monkeypa
 @pytest.mark.parametrize(
     ("settings", "losses"),
     [
-        ({"enhancer": False}, {"attribute", "relation", "consistency"}),
-        ({"relation_encoder": False}, {"attribute", "diversity"}),
-        ({"diversity_weight": 0, "consistency_weight": 0}, {"attribute", "relation"}),
-        ({"experts": "none", "train_words": True}, {"attribute", "relation", "diversity", "consistency"}),
+        ({"enhancer": False}, {"contrast", "made", "consistency"}),
+        ({"relation_encoder": False}, {"contrast", "made", "diversity"}),
+        ({"diversity_weight": 0, "consistency_weight": 0, "made_phrases": 0}, {"contrast"}),
+        (
+            {"joint_contrast": False, "box_budget": 5},
+            {"attribute", "relation", "made", "box", "diversity", "consistency"},
+        ),
+        ({"experts": "none", "train_words": True}, {"contrast", "made", "diversity", "consistency"}),
     ],
 )
 def test_parts_can_be_switched_off(scene_cache, tmp_path, settings, losses):

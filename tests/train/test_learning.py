@@ -6,7 +6,15 @@ import scenes
 from arca.evaluate import score_splits
 from arca.train import fit
 
-SETTINGS = {"width": 64, "prototypes": 8, "experts": ["colours"], "learning_rate": 1e-2, "dropout": 0, "epochs": 25}
+# No anchor is told its place, and no phrase is made: only the relation encoder can learn what "left of" means.
+SETTINGS = {"width": 64, "prototypes": 8, "experts": ["colours"], "learning_rate": 1e-2, "epochs": 25}
+SETTINGS |= {
+    "box_cue": False,
+    "made_phrases": 0,
+    "attribute_text": "subject",
+    "relation_width": 64,
+    "geometry_width": 32,
+}
 
 
 @pytest.fixture(scope="module")

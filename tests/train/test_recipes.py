@@ -17,7 +17,7 @@ def test_settings_override_the_file_which_overrides_the_recipe(tmp_path):
     [
         ("prototype=3", "no setting 'prototype'. Did you mean 'prototypes'"),
         ("prototypes=many", "prototypes: .*integer"),
-        ("epochs=0", "epochs: .*greater than 0"),
+        ("epochs=-1", "epochs: .*greater than or equal to 0"),
         ("learning_rate=nan", "learning_rate: .*finite"),
         ("width=100", r"width \(100\) should be a multiple of attention_heads"),
         ("prototypes", "KEY=VALUE"),
@@ -45,3 +45,9 @@ def test_the_papers_schedule(epochs_done, rate):
 )
 def test_a_name_may_end_in_a_plus(text, names):
     assert resolve_recipe("paper", settings={"datasets": text}).datasets == names
+
+
+@pytest.mark.parametrize(("rows", "epochs"), [(100, 100), (640, 40), (120_000, 10)])
+def test_a_small_data_set_gets_more_epochs_unless_told(rows, epochs):
+    assert RECIPES["default"].for_rows(rows).epochs == epochs
+    assert RECIPES["default"].changed({"epochs": 3}).for_rows(rows).epochs == 3

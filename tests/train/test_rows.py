@@ -2,8 +2,12 @@ import json
 
 import pytest
 
+import scenes
+from arca.cache import Cache
 from arca.evaluate import score_splits
 from arca.train import fit
+from arca.train.recipes import Recipe
+from arca.train.rows import right_anchors, training_rows
 from downloads import write_coco_photos, write_refer
 
 
@@ -40,3 +44,33 @@ def test_scores_say_whether_the_detector_saw_the_photos(project, family, seen):
     cache = project.extract(annotations=folder, images=project.root / "coco", **yolo)
     scores = score_splits(fit(cache, out=project.root / "run", epochs=1))
     assert scores["splits"]["val"]["detector_trained_on_photos"] is seen
+
+
+def test_shares_of_the_photos_are_nested_and_apart_from_those_held_out(scene_cache):
+    def photos(**settings):
+        return [set(rows.photos.tolist()) for rows in training_rows(Cache(scene_cache), Recipe(**settings))]
+
+    (quarter, _), (half, _), (rest, held_out) = (
+        photos(train_share=0.25),
+        photos(train_share=0.5, seed=1),
+        photos(held_out_share=0.1),
+    )
+    assert (len(quarter), len(half), len(rest), len(held_out)) == (15, 30, 54, 6)
+    assert quarter < half
+    assert not rest & held_out
+
+
+def test_a_budget_of_boxes_is_kept_to_helps_and_is_marked(arca, tmp_path):
+    cache = scenes.write_cache(tmp_path / "cache", scenes.generate(train=60, val=40))
+    rows = Cache(cache).select(["train"])
+    right, count = right_anchors(Cache(cache), rows, Recipe(box_budget=7))
+    chosen = Cache(cache).anchors(Cache(cache).photos.ids[rows.photos]).boxes_xyxy[right]
+    assert count == 7
+    assert chosen.tolist() == rows.boxes_xyxy[right.any(1)].tolist()
+
+    settings = scenes.SMALL | {"made_phrases": 0, "epochs": 15}
+    weak, boxed = (fit(cache, out=tmp_path / str(n), settings=settings | {"box_budget": n}) for n in (0, 999))
+    weak_scores, scores = score_splits(weak), score_splits(boxed)
+    assert (weak_scores["boxes_trained_on"], scores["boxes_trained_on"]) == (0, 120)
+    assert scores["splits"]["val"]["accuracy"] > weak_scores["splits"]["val"]["accuracy"] + 5
+    assert "trained on 120 annotated boxes" in arca("score-splits", boxed).stdout

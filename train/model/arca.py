@@ -1,49 +1,45 @@
-"""The whole head: from a batch to the similarities that the losses and inference read."""
+"""The whole head: from a batch to the vectors whose similarities the losses and inference read."""
 
-from typing import NamedTuple, Self
-
-import torch
-from torch import Tensor, nn
+from torch import nn
+from torch.nn.functional import normalize
 
 from arca.train.data import Batch, InputWidths
+from arca.train.extensions import Extension
+from arca.train.model.cues import BoxCue, ColourCue, log_prior
 from arca.train.model.enhancer import AttributeEnhancer
 from arca.train.model.relations import RelationEncoder, pair_geometry
 from arca.train.model.routing import DynamicRouting
+from arca.train.model.similarities import Encoding
 from arca.train.model.text import TextEncoder
 from arca.train.recipes import Recipe
 
 
-class Similarities(NamedTuple):
-    """Of every phrase with every photo of a batch, already divided by τ."""
-
-    attribute: Tensor  # [B, P, K] âᵀ s_c
-    relation: Tensor | None  # [B, P, K, K] r_ijᵀ s; None without a relation encoder
-
-    def within(self, own_photo: Tensor) -> Self:
-        """Of each phrase with its own photo alone: [B, K] and [B, K, K]."""
-        own = torch.arange(len(own_photo), device=own_photo.device), own_photo
-        return type(self)(self.attribute[own], None if self.relation is None else self.relation[own])
-
-
 class Arca(nn.Module):
-    def __init__(self, recipe: Recipe, widths: InputWidths, vocabulary_size: int = 0) -> None:
+    def __init__(
+        self, recipe: Recipe, widths: InputWidths, vocabulary_size: int = 0, extension: type[Extension] | None = None
+    ) -> None:
         super().__init__()
-        self.recipe, self.temperature = recipe, recipe.width**0.5
+        self.recipe, width = recipe, recipe.width
         self.text = TextEncoder(widths.words, vocabulary_size, recipe)
-        self.routing = DynamicRouting(widths.anchors, widths.experts, recipe.width)
-        self.enhancer = AttributeEnhancer(recipe.width, recipe.prototypes) if recipe.enhancer else None
-        self.relations = RelationEncoder(recipe.width, recipe.geometry_width) if recipe.relation_encoder else None
+        self.routing = DynamicRouting(widths.anchors, widths.experts, width)
+        cues = {ColourCue: recipe.colour_cue, BoxCue: recipe.box_cue}
+        self.cues = nn.ModuleList(cue(width) for cue, wanted in cues.items() if wanted)
+        self.enhancer = AttributeEnhancer(width, recipe.prototypes) if recipe.enhancer else None
+        sizes = width, recipe.geometry_width, recipe.relation_width
+        self.relations = RelationEncoder(*sizes) if recipe.relation_encoder else None
+        self.extension = extension(recipe, extension.Settings(**recipe.extension)) if extension else None
 
-    def forward(self, batch: Batch) -> Similarities:
-        sentence, subject = (vector / self.temperature for vector in self.text(batch.phrases))
-        scenes = batch.scenes
-        routed = self.routing(scenes.anchors, scenes.experts)
-        enhanced = self.enhancer(routed) if self.enhancer else routed
-        if self.relations is None:  # flat alignment: the anchors answer for the whole sentence
-            return Similarities(_dot(sentence, enhanced), None)
-        relations = self.relations(routed, pair_geometry(scenes.boxes_xyxy, scenes.sizes))
-        return Similarities(_dot(subject, enhanced), relations.dot(sentence))
+    def forward(self, batch: Batch) -> Encoding:
+        recipe, scenes = self.recipe, batch.scenes
+        routed = sum((cue(scenes) for cue in self.cues), start=self.routing(scenes.anchors, scenes.experts))
+        if self.extension:
+            routed = self.extension.anchors(routed, scenes)
+        anchors = self.enhancer(routed) if self.enhancer else routed
+        relations = self.relations(routed, pair_geometry(scenes.boxes_xyxy, scenes.sizes)) if self.relations else None
 
-
-def _dot(texts: Tensor, anchors: Tensor) -> Tensor:
-    return torch.einsum("bd,pkd->bpk", texts, anchors).float()
+        sentences, subjects = (vector / recipe.width**0.5 for vector in self.text(batch.phrases))
+        if recipe.attribute_text == "sentence" or not relations:  # the latter is the paper's flat alignment
+            subjects = sentences
+        if recipe.cosine_scale:
+            subjects, anchors = recipe.cosine_scale * normalize(subjects, dim=-1), normalize(anchors, dim=-1)
+        return Encoding(sentences, subjects, anchors, relations, log_prior(scenes) if recipe.prior else None)

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from arca.train.model.arca import Similarities
+from arca.train.model.similarities import Similarities
 from arca.train.recipes import Recipe
 
 
@@ -12,12 +12,17 @@ def relation_similarity(pairs: Tensor) -> Tensor:
     return (pairs.logsumexp(-1) + pairs.logsumexp(-2)) / 2
 
 
+def fused_scores(similarities: Similarities, recipe: Recipe) -> Tensor:
+    """Eq. 14 and 15: the score [..., K] of each anchor."""
+    if similarities.relation is None:
+        return similarities.attribute
+    return torch.lerp(similarities.attribute, relation_similarity(similarities.relation), recipe.relation_share)
+
+
 def anchor_scores(own: Similarities, recipe: Recipe) -> Tensor:
     """Score [B, K] of each anchor in the phrase's own photo; -inf for those that the relations filter out."""
-    by_attribute = own.attribute  # Eq. 14
+    fused = fused_scores(own, recipe)
     if own.relation is None:
-        return by_attribute
-    by_relation = relation_similarity(own.relation)
-    fused = recipe.relation_share * by_relation + (1 - recipe.relation_share) * by_attribute  # Eq. 15
-    kept = by_relation.topk(min(recipe.inference_top_k, by_relation.shape[1])).indices
+        return fused
+    kept = relation_similarity(own.relation).topk(min(recipe.inference_top_k, fused.shape[1])).indices
     return torch.full_like(fused, -torch.inf).scatter(1, kept, fused.gather(1, kept))

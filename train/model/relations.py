@@ -48,6 +48,15 @@ class Relations(NamedTuple):
         products = torch.addmm(offsets, pulled_back, self.hidden.flatten(0, 2).T)
         return products.unflatten(1, self.strength.shape) * self.strength
 
+    def dot_own(self, sentences: Tensor) -> Tensor:
+        """r_ijᵀ s [P, B, K, K] for each photo's own [P, B, D] sentences."""
+        offsets, pulled_back = sentences @ self.output.bias[:, None], sentences @ self.output.weight
+        products = torch.baddbmm(offsets, pulled_back, self.hidden.flatten(1, 2).mT)
+        return products.unflatten(2, self.strength.shape[1:]) * self.strength[:, None]
+
+    def take(self, photos: Tensor) -> "Relations":
+        return Relations(self.hidden[photos], self.strength[photos], self.output)
+
 
 class PairLayer(nn.Module):
     """ReLU(Linear([ã_i ‖ ã_j ‖ δ_ij])) for all pairs."""
@@ -70,13 +79,14 @@ class PairLayer(nn.Module):
 
 
 class RelationEncoder(nn.Module):
-    def __init__(self, width: int, geometry_width: int = 64) -> None:
+    def __init__(self, width: int, geometry_width: int = 64, hidden_width: int | None = None) -> None:
         super().__init__()
+        hidden_width = hidden_width or width
         self.geometry = mlp(GEOMETRY, geometry_width, geometry_width)
-        self.relation_hidden = PairLayer(width, geometry_width, width)
-        self.relation_output = nn.Linear(width, width)
-        self.strength_hidden = PairLayer(width, geometry_width, width // 4)
-        self.strength_output = nn.Linear(width // 4, 1)
+        self.relation_hidden = PairLayer(width, geometry_width, hidden_width)
+        self.relation_output = nn.Linear(hidden_width, width)
+        self.strength_hidden = PairLayer(width, geometry_width, hidden_width // 4)
+        self.strength_output = nn.Linear(hidden_width // 4, 1)
 
     def forward(self, anchors: Tensor, geometry: Tensor) -> Relations:
         """From ã [P, K, D] and `pair_geometry`."""

@@ -1,0 +1,28 @@
+"""A score that needs no box: how well phrases retrieve their own photo."""
+
+import math
+
+import numpy as np
+import torch
+
+from arca.train.data import Examples, in_batches
+from arca.train.model import Arca
+from arca.train.model.inference import fused_scores
+
+GALLERY = 32  # photos, about; the score does not then depend on how many are held out
+BATCH = 128
+
+
+@torch.inference_mode()
+def retrieval_score(model: Arca, examples: Examples) -> float:
+    """The mean reciprocal rank of each phrase's own photo in its gallery, in percent."""
+    galleries = math.ceil(len(examples.photo_ids) / GALLERY)
+    reciprocals = []
+    for gallery in range(galleries):
+        encoding = model(batch := examples.batch(np.flatnonzero(examples.photos % galleries == gallery)))
+        for rows in in_batches(np.arange(len(batch.own_photo)), BATCH):
+            some = slice(rows[0], rows[-1] + 1)
+            scores = fused_scores(encoding.phrases(some).across(), model.recipe).logsumexp(2)
+            own = scores.gather(1, batch.own_photo[some, None])
+            reciprocals.append(1 / (scores >= own).sum(1))
+    return round(100 * torch.cat(reciprocals).mean().item(), 2)

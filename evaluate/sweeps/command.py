@@ -1,0 +1,126 @@
+"""From a space of settings to its ranked table."""
+
+import json
+import logging
+from collections.abc import Mapping, Sequence
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from arca.cache import ArcaError, Cache
+from arca.cache.errors import unknown
+from arca.cache.files import PathLike, publish, require_own_folder, sole_writer
+from arca.evaluate.sweeps import summaries
+from arca.evaluate.sweeps.ranking import Outcomes, on_all_splits, ranked
+from arca.evaluate.sweeps.space import Range, Setting, Space, Variants, check_space, grid, one_at_a_time
+from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Bench, Trial, val_rows
+from arca.evaluate.sweeps.workers import default_workers, side_by_side
+from arca.extract.devices import pick_device
+from arca.train.extensions import load_extension, settings_of
+from arca.train.recipes import Recipe, resolve_recipe
+
+logger = logging.getLogger(__name__)
+
+SUMMARY = "sweep.json"  # also marks the folder as a sweep's
+HELD_OUT_SHARE = 0.15
+DIED = "Its process died, perhaps for lack of memory. Try fewer --workers."
+
+
+def sweep(
+    cache: PathLike,
+    *,
+    out: PathLike,
+    vary: Space | None = None,
+    seeds: int = 1,
+    trials: int | None = None,
+    ablate: bool = False,
+    rank_by: str | None = None,
+    all_splits: bool = False,
+    recipe: str = "default",
+    config: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    epochs: int | None = None,
+    datasets: Sequence[str] | None = None,
+    extension: PathLike | None = None,
+    workers: int | None = None,
+    device: str | None = None,
+) -> dict[str, Any]:
+    """Fit every combination of `vary`'s values with each seed, and rank them by their mean on val.
+
+    With `ablate`, one value changes at a time. With `trials`, Optuna draws that many settings, and may take a `Range`.
+    Trials that `out` already holds are reused. Returns the table, best first, as `out`/sweep.json has it.
+    """
+    out, space, where = Path(out), dict(vary or {}), pick_device(device)
+    _check(space, ablate, seeds=seeds, trials=trials, workers=workers)
+    declared = settings_of(load_extension(extension) if extension else None)
+    shortcuts = {key: value for key, value in {"epochs": epochs, "datasets": datasets}.items() if value is not None}
+    base, source = resolve_recipe(recipe, config, dict(settings or {}) | shortcuts, declared), Cache(cache)
+    base, rank_by = _ranking(source, base, rank_by)
+    variants = Variants(base, declared, seeds)
+    for setting in one_at_a_time(space) if ablate or trials else grid(space):
+        variants(setting)  # a mistake shows before the first trial
+    require_own_folder(out, SUMMARY, "a sweep")
+    source.hold_features()
+    bench = Bench(source, out.resolve() / "trials", Path(extension).resolve() if extension else None, where, rank_by)
+    base_digest, workers = bench.prepare(base)[2], workers or default_workers(where)
+    with sole_writer(out):
+        if not (out / SUMMARY).exists():
+            publish(out / SUMMARY, "{}")
+        if trials:
+            outcomes = _search(bench, space, variants, base_digest, trials, workers)
+        else:
+            outcomes = _try_all(bench, one_at_a_time(space) if ablate else grid(space), variants, workers)
+        result = ranked(outcomes, list(space), variants, rank_by)
+        best = result["settings"][0]
+        summaries.write_results(out, result)
+        summaries.write_recipe(out / summaries.BEST, variants(best["changes"])[0])
+        (out / summaries.SPLITS_TABLE).unlink(missing_ok=True)
+        publish(out / SUMMARY, json.dumps(result, indent=1))
+        if all_splits:
+            result["splits"] = on_all_splits(best, bench, out)
+            publish(out / SUMMARY, json.dumps(result, indent=1))
+    return result
+
+
+def _check(space: Space, ablate: bool, **counts: int | None) -> None:
+    for name, count in counts.items():
+        if count is not None and count < 1:
+            raise ArcaError(f"--{name} should be at least 1, not {count}.")
+    if counts["trials"] and (ablate or not space):
+        raise ArcaError("--trials needs at least one --vary, and does not go with --ablate.")
+    if counts["trials"] and not find_spec("optuna"):
+        raise ArcaError("A search needs Optuna: pip install optuna")
+    check_space(space, searching=bool(counts["trials"]))
+
+
+def _ranking(cache: Cache, recipe: Recipe, rank_by: str | None) -> tuple[Recipe, str]:
+    if rank_by not in (None, ACCURACY, RETRIEVAL):
+        raise unknown("--rank-by", str(rank_by), (ACCURACY, RETRIEVAL))
+    val = val_rows(cache, recipe)
+    if not val and not recipe.held_out_share:
+        logger.info(f"There is no val split, so {HELD_OUT_SHARE:.0%} of the train photos are held out.")
+        recipe = recipe.model_copy(update={"held_out_share": HELD_OUT_SHARE})
+    return recipe, rank_by or (ACCURACY if val.has_true_box.any() else RETRIEVAL)
+
+
+def _try_all(bench: Bench, settings: list[Setting], variants: Variants, workers: int) -> Outcomes:
+    recipes = {recipe.model_dump_json(): recipe for setting in settings for recipe in variants(setting)}
+    finished = tqdm(side_by_side(bench.run, list(recipes.values()), workers), "sweep", len(recipes), unit="trial")
+    trials = {recipe.model_dump_json(): trial or Trial(error=DIED) for recipe, trial in finished}
+    return [(setting, [trials[recipe.model_dump_json()] for recipe in variants(setting)]) for setting in settings]
+
+
+def _search(bench: Bench, space: Space, variants: Variants, base_digest: str, trials: int, workers: int) -> Outcomes:
+    from arca.evaluate.sweeps.search import Search
+
+    ranges = {key: values.low for key, values in space.items() if isinstance(values, Range)}
+    whole_numbers = {key for key, low in ranges.items() if isinstance(variants({key: low})[0].settings()[key], int)}
+    search = Search(bench, space, whole_numbers, variants, f"{base_digest} {variants.seeds}")
+    numbers = search.remaining(trials)
+    for _ in tqdm(side_by_side(search.step, numbers, workers), "search", len(numbers), unit="trial"):
+        pass
+    if len(outcomes := search.outcomes()) < trials:
+        logger.warning(f"{trials - len(outcomes)} trials did not end. {DIED}")
+    return outcomes

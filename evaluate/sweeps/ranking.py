@@ -1,0 +1,58 @@
+"""From trials to a table: a row for each setting, with its mean and spread over the seeds."""
+
+import json
+from collections import defaultdict
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from arca.cache.errors import ArcaError, listing
+from arca.evaluate.scoring import score_splits
+from arca.evaluate.sweeps import summaries
+from arca.evaluate.sweeps.space import Setting, Variants
+from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Bench, Trial
+from arca.train.runs import Run
+
+Outcomes = list[tuple[Setting, list[Trial]]]
+
+
+def ranked(outcomes: Outcomes, keys: list[str], variants: Variants, rank_by: str) -> dict[str, Any]:
+    rows: dict[str, dict[str, Any]] = {}
+    for setting, trials in outcomes:
+        done, errors = [trial for trial in trials if not trial.error], {trial.error for trial in trials} - {None}
+        try:
+            values = {key: variants(setting)[0].settings().get(key) for key in keys}
+        except ArcaError:
+            values = setting
+        note = f"failed: {min(map(str, errors))}" if errors else "" if trials else "pruned"
+        row = {"values": values, "changes": setting, "seeds": len(done), "note": note}
+        row |= {
+            metric: summaries.spread([t.scores[metric] for t in done]) for metric in (done[0].scores if done else ())
+        }
+        row["trials"] = [trial.model_dump() for trial in trials]
+        if rows.get(json.dumps(values), {"note": "pruned"})["note"]:
+            rows[json.dumps(values)] = row
+    # A setting that failed on any seed comes after all that did not.
+    order = sorted(rows.values(), key=lambda row: (bool(row["note"]), -row.get(rank_by, {"mean": -1})["mean"]))
+    if not order or not order[0]["seeds"]:
+        raise ArcaError(f"No trial finished.{listing(sorted({row['note'] for row in order}))}")
+    metrics = [metric for metric in (ACCURACY, RETRIEVAL) if metric in order[0]]
+    return {"ranked_by": rank_by, "metrics": metrics, "varied": keys, "settings": order}
+
+
+def on_all_splits(best: Mapping[str, Any], bench: Bench, out: Path) -> list[dict[str, Any]]:
+    accuracies = defaultdict(list)
+    for run in filter(None, (trial["run"] for trial in best["trials"])):
+        datasets = Run(run).record.recipe.datasets
+        scores = score_splits(
+            run, bench.cache.path, datasets=datasets, extension=bench.extension, device=str(bench.device)
+        )
+        for split, overall in scores["splits"].items():
+            for dataset, part in overall["by_dataset"].items():
+                accuracies[dataset, split].append(part["accuracy"])
+    rows = [
+        {"dataset": dataset, "split": split, **summaries.spread(each)} for (dataset, split), each in accuracies.items()
+    ]
+    rows.sort(key=lambda row: str(row["dataset"]))
+    summaries.write_csv(out / summaries.SPLITS_TABLE, [list(rows[0]), *(list(row.values()) for row in rows)])
+    return rows

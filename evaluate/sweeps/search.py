@@ -1,0 +1,81 @@
+"""An Optuna search. Its study is a journal in the sweep's folder, which all workers share and a rerun continues."""
+
+from dataclasses import dataclass
+from statistics import mean
+from typing import Any
+
+import optuna
+from optuna.storages.journal import JournalFileBackend, JournalStorage
+from optuna.trial import TrialState
+
+from arca.cache import ArcaError
+from arca.cache.files import digest
+from arca.evaluate.sweeps.space import Range, Setting, Space, Variants
+from arca.evaluate.sweeps.trials import Bench, PrunedError, Trial
+
+
+@dataclass(frozen=True)
+class Search:
+    bench: Bench
+    space: Space
+    whole_numbers: set[str]  # the keys whose ranges hold those only
+    recipes: Variants
+    base_digest: str  # of the code, the data and the settings that are not varied
+
+    def remaining(self, trials: int) -> range:
+        """The numbers of the trials still to run. Those that were cut short are queued again."""
+        study = self._study()
+        for trial in study.get_trials(states=[TrialState.RUNNING]):
+            study.tell(trial.number, state=TrialState.FAIL)
+            study.enqueue_trial(trial.params)
+        return range(len(self.outcomes()), trials)
+
+    def step(self, number: int) -> None:
+        """Draw a setting and try it with each seed. The first seed may be pruned, and the others with it."""
+        study = self._study(number)
+        asked = study.ask()
+        setting = {key: self._suggest(asked, key) for key in self.space}
+
+        def keep_going(rung: int, score: float) -> bool:
+            asked.report(score, rung)
+            return not asked.should_prune()
+
+        try:
+            first, *others = self.recipes(setting)
+            trials = [self.bench.run(first, keep_going), *map(self.bench.run, others)]
+        except PrunedError:
+            trials = []
+        except ArcaError as error:  # values that are fine alone may not go together
+            trials = [Trial(error=str(error))]
+        asked.set_user_attr("trials", [trial.model_dump() for trial in trials])
+        if trials and not any(trial.error for trial in trials):
+            study.tell(asked, mean(trial.scores[self.bench.rank_by] for trial in trials))
+        else:
+            study.tell(asked, state=TrialState.FAIL if trials else TrialState.PRUNED)
+
+    def outcomes(self) -> list[tuple[Setting, list[Trial]]]:
+        """A setting that was pruned has no trials."""
+        ended = (each for each in self._study().trials if each.state.is_finished() and "trials" in each.user_attrs)
+        return [(each.params, [Trial(**trial) for trial in each.user_attrs["trials"]]) for each in ended]
+
+    def _study(self, seed: int = 0) -> optuna.Study:
+        optuna.logging.set_verbosity(optuna.logging.ERROR)
+        self.bench.folder.mkdir(parents=True, exist_ok=True)
+        name = digest([self.base_digest, self.bench.rank_by, repr(self.space)])[:16]
+        return optuna.create_study(
+            storage=JournalStorage(JournalFileBackend(str(self.bench.folder / f"search-{name}.log"))),
+            study_name=name,
+            direction="maximize",
+            sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=6),
+            pruner=optuna.pruners.MedianPruner(n_startup_trials=3),
+            load_if_exists=True,
+        )
+
+    def _suggest(self, trial: optuna.Trial, key: str) -> Any:
+        values = self.space[key]
+        if not isinstance(values, Range):
+            return trial.suggest_categorical(key, values)
+        log = 0 < 10 * values.low <= values.high
+        if key in self.whole_numbers:
+            return trial.suggest_int(key, int(values.low), int(values.high), log=log)
+        return trial.suggest_float(key, *values, log=log)

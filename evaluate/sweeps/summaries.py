@@ -1,0 +1,78 @@
+"""What a sweep leaves behind: its table as CSV, a plot for each varied setting, and the best recipe."""
+
+import csv
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from io import BytesIO, StringIO
+from pathlib import Path
+from statistics import mean, stdev
+from typing import Any
+
+from arca.cache.files import publish
+from arca.train.recipes import Recipe
+
+TABLE, SPLITS_TABLE, BEST = "results.csv", "splits.csv", "best.toml"
+
+
+def spread(values: Sequence[float]) -> dict[str, float | None]:
+    """The mean, and the sample standard deviation."""
+    return {"mean": round(mean(values), 2), "spread": round(stdev(values), 2) if len(values) > 1 else None}
+
+
+def write_results(folder: Path, result: Mapping[str, Any]) -> None:
+    keys, metrics, rows = result["varied"], result["metrics"], []
+    for row in result["settings"]:
+        figures = [row.get(metric, {}).get(name) for metric in metrics for name in ("mean", "spread")]
+        rows.append([*(as_text(row["values"][key]) for key in keys), *figures, row["seeds"], row["note"]])
+    headers = [f"{metric}_{name}" for metric in metrics for name in ("mean", "spread")]
+    write_csv(folder / TABLE, [[*keys, *headers, "seeds", "note"], *rows])
+    for old in folder.glob("plot-*.png"):
+        old.unlink()
+    for key in keys:
+        _plot(folder / f"plot-{key}.png", key, result)
+
+
+def write_recipe(path: Path, recipe: Recipe) -> None:
+    """All of it, so that it gives the same fit on top of any named recipe. JSON's values are TOML's too."""
+    settings = {key: value for key, value in recipe.settings().items() if key not in ("seed", "held_out_share")}
+    publish(path, "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items()))
+
+
+def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
+    csv.writer(content := StringIO()).writerows([_inert(cell) for cell in row] for row in rows)
+    publish(path, content.getvalue())
+
+
+def as_text(value: Any) -> Any:
+    """A setting's value as `--set` takes it. Numbers stay numbers."""
+    if isinstance(value, list):
+        return "+".join(map(str, value)) or "none"
+    return str(value).lower() if isinstance(value, bool) else value
+
+
+def _inert(cell: Any) -> Any:
+    """A spreadsheet would run such text as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
+
+
+def _plot(path: Path, key: str, result: Mapping[str, Any]) -> None:
+    """Each setting that was tried is a point. A line joins the best at each value."""
+    from matplotlib.figure import Figure
+
+    metric = result["ranked_by"]
+    points = [(as_text(row["values"][key]), row[metric]) for row in result["settings"] if metric in row]
+    is_number = all(isinstance(value, int | float) for value, _ in points)
+    points = [(value if is_number else str(value).replace("$", r"\$"), score) for value, score in points]
+    values, best = [value for value, _ in points], sorted(dict(reversed(points)).items())  # the rows are ranked
+    figure = Figure(figsize=(5, 3.5), layout="constrained")
+    axes = figure.subplots(subplot_kw={"xlabel": key, "ylabel": f"val {metric} (%)"})
+    axes.plot([value for value, _ in best], [score["mean"] for _, score in best], color="lightgray")
+    means, spreads = [score["mean"] for _, score in points], [score["spread"] or 0 for _, score in points]
+    axes.errorbar(values, means, spreads, fmt="o", capsize=3)
+    if is_number and 0 < 10 * min(values) <= max(values):
+        axes.set_xscale("log")
+    if is_number and len(best) <= 8:
+        axes.set_xticks([value for value, _ in best], [f"{value:.3g}" for value, _ in best])
+        axes.minorticks_off()
+    figure.savefig(content := BytesIO(), format="png", dpi=150)
+    publish(path, content.getvalue())

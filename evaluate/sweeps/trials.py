@@ -1,0 +1,138 @@
+"""One trial: a fit, and its scores. Its folder is named after all that decides them, so only its like reuses it."""
+
+import json
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import torch
+from filelock import FileLock
+
+from arca.cache import ArcaError, Cache
+from arca.cache.boxes import hits
+from arca.cache.files import digest, publish
+from arca.cache.records import Record
+from arca.cache.tables import VAL, Expressions
+from arca.evaluate.grounding import ground
+from arca.evaluate.metrics import percent
+from arca.evaluate.retrieval import retrieval_score
+from arca.train.data import load_examples
+from arca.train.extensions import load_extension
+from arca.train.fitting import Fit
+from arca.train.model import Arca
+from arca.train.recipes import Recipe
+from arca.train.runs import Run
+
+ACCURACY, RETRIEVAL = "accuracy", "retrieval"
+RESULT = "trial.json"
+RUNGS = 4  # a search may prune a trial after each such part of its epochs
+SCORING_CODE = ("grounding.py", "metrics.py", "retrieval.py", "sweeps/trials.py")
+
+
+class Trial(Record):
+    run: str | None = None  # its folder
+    scores: dict[str, float] = {}  # noqa: RUF012 - pydantic copies it
+    training_seconds: float = 0
+    seconds: float = 0  # with all that goes with training
+    error: str | None = None
+
+
+class PrunedError(Exception):
+    pass
+
+
+@dataclass(frozen=True)
+class Bench:
+    """What all trials of a sweep share. Workers get it with the cache's features mapped, not copied."""
+
+    cache: Cache
+    folder: Path
+    extension: Path | None
+    device: torch.device
+    rank_by: str
+
+    def run(self, recipe: Recipe, keep_going: Callable[[int, float], bool] | None = None) -> Trial:
+        """`keep_going(rung, score)` may end the trial early, with `PrunedError`."""
+        try:
+            with _quiet():
+                return self._run(recipe, keep_going)
+        except PrunedError:
+            raise
+        except Exception as error:  # whatever a setting or an extension causes, the other trials go on
+            return Trial(error=str(error) if isinstance(error, ArcaError) else repr(error))
+
+    def prepare(self, recipe: Recipe) -> tuple[Fit, "Judge", str]:
+        fit = Fit(self.cache, recipe, load_extension(self.extension) if self.extension else None, self.device)
+        judge = Judge(self.cache, fit, self.rank_by)
+        return fit, judge, digest([json.dumps(fit.record.identity(), sort_keys=True), judge.digest()])[:16]
+
+    def _run(self, recipe: Recipe, keep_going: Callable[[int, float], bool] | None) -> Trial:
+        started = time.perf_counter()
+        fit, judge, name = self.prepare(recipe)
+        folder, epochs = self.folder / name, fit.record.recipe.epochs
+
+        def on_epoch(run: Run, model: Arca, epoch: int) -> None:
+            rung = epoch * RUNGS // epochs
+            is_due = (epoch - 1) * RUNGS // epochs < rung < RUNGS
+            if keep_going and is_due and not keep_going(rung, judge.score(model, self.rank_by)):
+                raise PrunedError
+
+        self.folder.mkdir(parents=True, exist_ok=True)
+        with FileLock(self.folder / f".{name}.lock"):  # a search may draw one setting twice at once
+            if (folder / RESULT).is_file():
+                return Trial.model_validate_json((folder / RESULT).read_bytes()).model_copy(update={"run": str(folder)})
+            run = fit.run(folder, on_epoch)
+            model = run.load_model(self.device, self.extension)
+            scores = {metric: judge.score(model, metric) for metric in judge.metrics}
+            training = sum(epoch["seconds"] for epoch in run.metrics())
+            trial = Trial(
+                run=str(folder), scores=scores, training_seconds=training, seconds=time.perf_counter() - started
+            )
+            publish(folder / RESULT, trial.model_dump_json(indent=1))
+        return trial
+
+
+class Judge:
+    """Scores a head on val, or on held-out train photos where there is no val. It is never shown a test split."""
+
+    def __init__(self, cache: Cache, fit: Fit, rank_by: str) -> None:
+        rows = fit.held_out or val_rows(cache, fit.record.recipe)
+        self.rows = rows.take(rows.has_phrase)
+        experts, vocabulary = fit.record.features.experts, fit.record.vocabulary
+        if (photos := len(cache.photos_of(self.rows)[0])) < (2 if rank_by == RETRIEVAL else 1):
+            raise ArcaError(f"Trials would be ranked on the phrases of {photos} photos. Add phrases, or a val split.")
+        self.examples = load_examples(cache, self.rows, experts, vocabulary, fit.examples.device)
+        self.metrics = [ACCURACY, RETRIEVAL] if self.rows.has_true_box.any() else [RETRIEVAL]
+        if rank_by not in self.metrics:
+            raise ArcaError(f"Ranking by {rank_by} needs val rows with boxes. Rank by {RETRIEVAL}.")
+
+    def score(self, model: Arca, metric: str) -> float:
+        if metric == RETRIEVAL:
+            return retrieval_score(model, self.examples)
+        return percent(hits(ground(model, self.examples).boxes_xyxy, self.rows.boxes_xyxy)[self.rows.has_true_box])
+
+    def digest(self) -> str:
+        code = [(Path(__file__).parents[1] / name).read_text(encoding="utf-8") for name in SCORING_CODE]
+        boxes = np.nan_to_num(self.rows.boxes_xyxy) * self.rows.has_true_box[:, None]
+        return digest([self.examples.digest(), boxes.tobytes(), *code])
+
+
+def val_rows(cache: Cache, recipe: Recipe) -> Expressions:
+    rows = cache.select(datasets=recipe.datasets)
+    return rows.take(rows.splits == VAL)
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """A trial's epochs are in its metrics.jsonl. Its bars follow its logger."""
+    logger = logging.getLogger("arca.train")
+    level = logger.level
+    logger.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -1,0 +1,42 @@
+"""Running trials side by side. A light head cannot keep several cores, or a GPU, busy by itself."""
+
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures.process import BrokenProcessPool
+from typing import TypeVar
+
+import torch
+from joblib import Parallel, delayed, parallel_config
+
+Task = TypeVar("Task")
+Result = TypeVar("Result")
+PER_GPU, MOST_ON_CPU = 4, 16  # each worker holds its own copy of the train features
+
+
+def default_workers(device: torch.device) -> int:
+    return min(torch.get_num_threads(), PER_GPU if device.type == "cuda" else MOST_ON_CPU)
+
+
+def side_by_side(
+    work: Callable[[Task], Result], tasks: Sequence[Task], workers: int
+) -> Iterator[tuple[Task, Result | None]]:
+    """Each task with its result, as they finish. None for a task that killed its process, as lack of memory does."""
+    pending = dict(enumerate(tasks))
+    workers = min(workers, len(tasks))
+    alone = False
+    while pending:
+        # A death takes the whole pool with it. Then the oldest task runs alone, to see whether it was the cause.
+        numbers = [min(pending)] if alone else list(pending)
+        try:
+            with parallel_config("loky", inner_max_num_threads=max(1, torch.get_num_threads() // workers)):
+                pool = Parallel(workers, return_as="generator_unordered", batch_size=1, pre_dispatch="n_jobs")
+                for number, result in pool(delayed(_numbered)(work, number, pending[number]) for number in numbers):
+                    yield pending.pop(number), result
+            alone = False
+        except BrokenProcessPool:
+            if alone:
+                yield pending.pop(numbers[0]), None
+            alone = not alone
+
+
+def _numbered(work: Callable[[Task], Result], number: int, task: Task) -> tuple[int, Result]:
+    return number, work(task)

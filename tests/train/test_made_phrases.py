@@ -1,0 +1,73 @@
+import dataclasses
+from collections import Counter
+
+import numpy as np
+import pytest
+
+import scenes
+from arca.cache import ArcaError, Cache
+from arca.evaluate import score_splits
+from arca.train import fit
+from arca.train.made_phrases import speaker_for
+from arca.train.runs import Run
+
+
+def retold(whole, text):
+    return [
+        scene._replace(
+            rows=[dataclasses.replace(row, text=text) if row.split == "train" else row for row in scene.rows]
+        )
+        for scene in whole
+    ]
+
+
+def test_what_is_said_is_true(scene_cache):
+    cache = Cache(scene_cache)
+    rows = cache.select(["train"])
+    anchors = cache.anchors(cache.photos_of(rows)[0].ids)
+    made = speaker_for(cache, rows, 50).speak(np.arange(60), np.random.default_rng(0))
+    said, true = Counter(), Counter()
+    for number, (tokens, anchor) in enumerate(zip(made.tokens, made.anchors, strict=True)):
+        words, photo = cache.words.words[tokens].tolist(), number // 50
+        x, kind = anchors.boxes_xyxy[photo, anchor, ::2].mean(), scenes.KINDS[anchors.classes[photo, anchor]]
+        claims = {"leftmost": x < 200, "rightmost": x > 200, "red": anchors.colours[photo, anchor, 0, 3] == 1}
+        if "dog" in words[slice(*made.subject_spans[number])]:
+            claims["dog"] = kind == "dog"
+        said.update(word for word in claims if word in words)
+        true.update(word for word in claims if word in words and claims[word])
+    assert len(said) == 4
+    assert {word: true[word] / said[word] > 0.95 for word in said} == dict.fromkeys(said, True)
+
+
+def test_photos_alone_give_a_working_grounder(tmp_path):
+    cache = scenes.write_cache(tmp_path / "cache", retold(scenes.generate(train=200, val=50), None))
+    run = fit(cache, out=tmp_path / "run", settings={"width": 64, "learning_rate": 5e-3}, epochs=40)
+    assert Run(run).record.expressions == 0
+    assert score_splits(run)["splits"]["val"]["by_dataset"]["attribute"]["accuracy"] >= 90
+
+
+def test_a_bare_folder_goes_through_the_commands(arca, project):
+    cache, run = project.extract(annotations=[]), project.root / "run"
+    assert "0 phrases, 4 made phrases" in arca("fit", cache, "--out", run, "--epochs", 2).stderr
+    assert score_splits(run, project.extract())["splits"]["val"]["expressions"] == 4
+
+
+NO_CLASSES = scenes.SETTINGS.model_copy(
+    update={"detector": scenes.SETTINGS.detector.model_copy(update={"classes": ()})}
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "settings", "reason"),
+    [("der Hund in der Mitte", scenes.SETTINGS, "do not look English"), ("left dog", NO_CLASSES, "has no classes")],
+)
+def test_none_are_made_where_they_would_mislead(arca, tmp_path, text, settings, reason):
+    cache = scenes.write_cache(tmp_path / "cache", retold(scenes.generate(train=4, val=0), text), settings=settings)
+    assert reason in arca("fit", cache, "--out", tmp_path / "run", "--epochs", 1).stderr
+    assert Run(tmp_path / "run").record.recipe.made_phrases == 0
+
+
+def test_with_no_phrases_of_either_kind_there_is_nothing_to_fit(tmp_path):
+    cache = scenes.write_cache(tmp_path / "cache", retold(scenes.generate(train=4, val=0), None))
+    with pytest.raises(ArcaError, match="has no phrases, and none are made"):
+        fit(cache, out=tmp_path / "run", recipe="paper")

@@ -1,0 +1,67 @@
+"""A researcher's own loss or module, in one file that is named on the command line."""
+
+import runpy
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from torch import Tensor, nn
+
+from arca.cache import ArcaError
+from arca.cache.files import PathLike, file_digest
+from arca.cache.records import Record
+from arca.train.data import Batch, Scenes
+from arca.train.recipes import Recipe
+
+if TYPE_CHECKING:
+    from arca.train.model import Encoding
+
+
+class Extension(nn.Module):
+    """Subclass this, and override either hook or both. Its parameters train with the head's."""
+
+    class Settings(Record):
+        """Typed fields with defaults. `--set`, `--config` and `--vary` take them beside the recipe's."""
+
+    def __init__(self, recipe: Recipe, settings: Any) -> None:
+        super().__init__()
+        self.recipe, self.settings = recipe, settings
+
+    def anchors(self, routed: Tensor, scenes: Scenes) -> Tensor:
+        """Change ã [P, K, D] before the enhancer and the relation encoder read it."""
+        return routed
+
+    def losses(self, encoding: "Encoding", batch: Batch) -> dict[str, Tensor]:
+        """Scalars to add to the loss, by name."""
+        return {}
+
+
+class ExtensionRecord(Record):
+    file: str
+    sha256: str
+    changes_the_head: bool  # if so, predicting needs the file too
+
+
+class ExtensionFile(NamedTuple):
+    extension: type[Extension]
+    record: ExtensionRecord
+
+
+def load_extension(file: PathLike) -> ExtensionFile:
+    """Runs the file. Only one that the user names comes here, never one that a run names."""
+    path = Path(file).resolve()
+    if not path.is_file():
+        raise ArcaError(f"The extension {file} does not exist.")
+    defined = runpy.run_path(str(path), run_name="arca_extension").values()
+    subclasses = [each for each in defined if isinstance(each, type) and issubclass(each, Extension)]
+    if len(found := [each for each in subclasses if each.__module__ == "arca_extension"]) != 1:
+        raise ArcaError(f"{file} should define one subclass of arca.train.Extension, not {len(found)}.")
+    if taken := sorted(found[0].Settings.model_fields.keys() & Recipe.model_fields.keys()):
+        raise ArcaError(f"{file} has the settings {', '.join(taken)}, which the recipe has too. Rename them.")
+    changes_the_head = found[0].anchors is not Extension.anchors
+    return ExtensionFile(
+        found[0], ExtensionRecord(file=str(path), sha256=file_digest(path), changes_the_head=changes_the_head)
+    )
+
+
+def settings_of(file: ExtensionFile | None) -> type[Record]:
+    return (file.extension if file else Extension).Settings

@@ -1,0 +1,159 @@
+"""Choosing what to say. Like a person, the speaker prefers facts that set a thing apart from others of its class."""
+
+import logging
+from collections.abc import Sequence
+from random import Random
+from typing import NamedTuple
+
+import numpy as np
+
+from arca.cache import Cache
+from arca.cache.tables import COLOURS, PADDING, REGIONS, Anchors, Expressions
+from arca.extract.text import wordings
+from arca.extract.text.span_rules import ARTICLES, LINKS
+from arca.extract.text.tokens import split_words
+from arca.train.made_phrases.facts import Facts
+
+logger = logging.getLogger(__name__)
+
+FACT_COUNTS = (0, 1, 1, 1, 1, 1, 2, 2, 2, 2)
+PRONOUN_SHARE, ARTICLE_SHARE, FILLER_SHARE = 0.05, 0.15, 0.3
+ENGLISH_SHARE = 0.3  # phrases are English if this many of their words are basic English ones
+
+
+class MadePhrases(NamedTuple):
+    """The same number for each of P photos, photo by photo."""
+
+    tokens: np.ndarray  # [phrases, L]
+    subject_spans: np.ndarray  # [phrases, 2]
+    anchors: np.ndarray  # [phrases] what each describes
+
+
+class Fact(NamedTuple):
+    weight: float
+    wordings: list[str]
+    colour_words: Sequence[str] = ("",)
+    landmark: int | None = None  # an anchor
+
+
+class Speaker:
+    def __init__(self, cache: Cache, rows: Expressions, per_photo: int) -> None:
+        """Photos are numbered as in `cache.photos_of(rows)`."""
+        photos, classes = cache.photos_of(rows)[0], cache.settings.detector.classes
+        anchors = cache.anchors(photos.ids)
+        self.anchors = Anchors(**vars(anchors) | {"features": anchors.features[..., :0].copy()})
+        self.photo_sizes, self.per_photo, self.length = photos.sizes, per_photo, rows.tokens.shape[1]
+        self.nouns = [wordings.nouns(name) if split_words(name) else ["thing"] for name in classes]
+        self.is_person = np.array([name.lower() == wordings.PERSON for name in classes])
+        self.facts = _facts(cache.settings.detector.top_k)
+        self.weights = np.array([fact.weight for fact in self.facts], np.float32)
+        self.numbers = {word: number for number, word in enumerate(cache.words.words.tolist())}
+        self.tokens_of: dict[str, list[int]] = {}
+        # People say much that the speaker cannot. Sprinkled in, their other words teach the head to read past them.
+        is_other = ~_among(cache, wordings.all_words(classes) | {""})
+        self.fillers = rows.tokens[is_other[rows.tokens]].tolist()
+
+    def speak(self, photos: np.ndarray, random: np.random.Generator) -> MadePhrases:
+        anchors = self.anchors.take(photos)
+        targets, facts = self._choose(anchors, self.photo_sizes[photos], random)
+        chance, classes = Random(int(random.integers(2**63))), anchors.classes.tolist()
+        tokens, spans = np.full((targets.size, self.length), PADDING, np.int32), np.zeros((targets.size, 2), np.int32)
+        for row, (target, pair) in enumerate(zip(targets.ravel().tolist(), facts.reshape(-1, 2).tolist(), strict=True)):
+            subject, rest = self._word(classes[row // self.per_photo], target, pair, chance)
+            words = (subject + rest)[: self.length]
+            tokens[row, : len(words)], spans[row, 1] = words, min(len(subject), self.length)
+        return MadePhrases(tokens, spans, targets.ravel())
+
+    def _choose(
+        self, anchors: Anchors, sizes: np.ndarray, random: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """[P, per photo] anchors, and [P, per photo, 2] different facts of each."""
+        known = Facts(anchors, sizes)
+        places, relations, salience = known.places(), known.relations(), known.salience() + 1e-12
+        in_order = [
+            *(places[name][..., None] for name in wordings.PLACES),
+            known.colours(self.is_person[anchors.classes]).reshape(*salience.shape, -1),
+            *(relations[name] for name in wordings.RELATIONS),
+        ]
+        truths = np.concatenate(in_order, 2, dtype=np.float32)  # [P, K, facts]
+        targets = _draw(salience[:, None].repeat(self.per_photo, 1), random)
+        chosen = np.arange(len(targets))[:, None], targets
+        # The chance that a listener who hears the class and the fact picks the target.
+        heard = (known.same_class[chosen] * salience[:, None]).astype(np.float32) @ truths
+        understood = truths[chosen] * salience[chosen][..., None] / (heard + 1e-20)
+        appeal = truths[chosen] * understood * self.weights
+        first = _draw(appeal, random)
+        np.put_along_axis(appeal, first[..., None], 0, 2)
+        return targets, np.stack([first, _draw(appeal, random)], 2)
+
+    def _word(self, classes: list[int], target: int, facts: list[int], chance: Random) -> tuple[list[int], list[int]]:
+        """A phrase's tokens, as its subject and the rest."""
+        is_vague = chance.random() < PRONOUN_SHARE
+        noun = chance.choice(wordings.choices(wordings.PRONOUNS) if is_vague else self.nouns[classes[target]])
+        subject, rest = self._tokens(noun), list[int]()
+        for place, number in enumerate(facts[: chance.choice(FACT_COUNTS)]):
+            fact = self.facts[number]
+            argument = fact.colour_words if fact.landmark is None else self.nouns[classes[fact.landmark]]
+            before, has_noun, after = chance.choice(fact.wordings).format(chance.choice(argument)).partition("_")
+            if has_noun:
+                subject, rest = self._tokens(before) + subject, rest + self._tokens(after)
+            elif place:
+                rest = rest + self._tokens(before)
+            else:
+                subject = self._tokens(before)
+        if self.fillers and chance.random() < FILLER_SHARE:
+            filler = chance.choices(self.fillers, k=chance.randint(1, 2))
+            subject, rest = chance.choice(
+                [(filler + subject, rest), (subject, filler + rest), (subject, rest + filler)]
+            )
+        if chance.random() < ARTICLE_SHARE:
+            subject = self._tokens(chance.choice(wordings.choices(wordings.ARTICLES))) + subject
+        return subject, rest
+
+    def _tokens(self, text: str) -> list[int]:
+        if text not in self.tokens_of:
+            self.tokens_of[text] = [self.numbers[word] for word in split_words(text)]
+        return self.tokens_of[text]
+
+
+def speaker_for(cache: Cache, rows: Expressions, per_photo: int) -> Speaker | None:
+    """None where no phrases are wanted, or where they would mislead."""
+    classes, tokens = cache.settings.detector.classes, rows.tokens[rows.tokens != PADDING]
+    words = wordings.all_words(classes)
+    if not per_photo:
+        return None
+    if not classes:
+        reason = "the detector has no classes"
+    elif tokens.size and _among(cache, words | LINKS | ARTICLES)[tokens].mean() < ENGLISH_SHARE:
+        reason = "the phrases do not look English"
+    elif not words <= set(cache.words.words.tolist()):
+        reason = "the cache lacks some of their words. Run extract-features again to add those"
+    else:
+        return Speaker(cache, rows, per_photo)
+    logger.warning(f"No phrases are made from detections, as {reason}.")
+    return None
+
+
+def _facts(top_k: int) -> list[Fact]:
+    """In the order of `Speaker._choose`'s truths."""
+    places, coloured, relations = (
+        {name: Fact(weight, wordings.choices(text)) for name, (weight, text) in table.items()}
+        for table in (wordings.PLACES, wordings.COLOURED, wordings.RELATIONS)
+    )
+    colour_words = [wordings.choices(wordings.COLOUR_WORDS[colour]) for colour in COLOURS]
+    return [
+        *places.values(),
+        *(coloured[region]._replace(colour_words=words) for region in REGIONS for words in colour_words),
+        *(fact._replace(landmark=anchor) for fact in relations.values() for anchor in range(top_k)),
+    ]
+
+
+def _draw(weights: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """An index along the last axis, in proportion to the weights."""
+    totals = weights.cumsum(-1)
+    return (totals < random.random((*weights.shape[:-1], 1)) * totals[..., -1:]).sum(-1)
+
+
+def _among(cache: Cache, words: set[str]) -> np.ndarray:
+    """[V]"""
+    return np.array([word in words for word in cache.words.words.tolist()])
