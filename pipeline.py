@@ -68,6 +68,7 @@ def main() -> None:
 @click.argument("annotations", nargs=-1, type=PATH)
 @click.option("--images", required=True, type=PATH, metavar="DIR", help="The folder that photos are named from.")
 @click.option("--out", required=True, type=PATH, metavar="CACHE", help="The cache to make or extend.")
+@click.option("--val", type=PATH, metavar="FILE", help="Corrected predictions, to serve as the val split.")
 @click.option("--preset", default="default", show_default=True, help="The models to use: default or paper.")
 @click.option(
     "--store", type=click.Choice(["hdf5", "zarr"]), help="The shards' format.  [default: the cache's, or hdf5]"
@@ -118,7 +119,8 @@ def fit_command(assignments: tuple[str, ...], datasets: tuple[str, ...], **optio
 def score_splits_command(as_json: bool, **options: Any) -> None:
     """Score a run against annotated boxes.
 
-    CACHE defaults to the one that RUN was fitted on.
+    CACHE defaults to the one that RUN was fitted on. RUN may instead be a file of any model's predictions; CACHE then
+    has the truth, and may be an annotation file.
     """
     from arca.evaluate import score_splits
     from arca.evaluate.printing import print_scores
@@ -130,7 +132,10 @@ def score_splits_command(as_json: bool, **options: Any) -> None:
 @run_argument
 @cache_argument
 @click.option("--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: all]")
-@click.option("--out", required=True, type=PATH, metavar="FILE", help="The JSON Lines file to write.")
+@click.option("--out", required=True, type=PATH, metavar="FILE", help="The file to write.")
+@click.option(
+    "--format", "file_format", type=click.Choice(["jsonl", "csv", "coco"]), help="[default: jsonl; csv for .csv]"
+)
 @extension_option
 @device_option
 def label_command(**options: Any) -> None:
@@ -141,6 +146,49 @@ def label_command(**options: Any) -> None:
     from arca.evaluate import label
 
     click.echo(label(**options))
+
+
+@main.command("predict")
+@run_argument
+@click.argument("photo", type=PATH)
+@click.argument("phrases", nargs=-1, required=True, metavar="PHRASE...")
+@click.option("--top", default=1, show_default=True, metavar="N", help="Boxes to give for each phrase.")
+@click.option("--draw", "draw_to", type=PATH, metavar="FILE", help="Write the photo with its boxes, as .jpg or .png.")
+@json_option
+@extension_option
+@device_option
+def predict_command(as_json: bool, **options: Any) -> None:
+    """Find what each phrase refers to in a photo. It needs no cache."""
+    from arca.evaluate import predict
+    from arca.evaluate.printing import print_predictions
+
+    (_print_json if as_json else print_predictions)(predict(**options))
+
+
+@main.command("report")
+@click.argument("runs", nargs=-1, required=True, type=PATH, metavar="RUN... [CACHE]")
+@click.option("--images", required=True, type=PATH, metavar="DIR", help="The folder that was extracted.")
+@click.option("--out", required=True, type=PATH, metavar="FILE", help="The HTML file to write.")
+@click.option("--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: all but train]")
+@extension_option
+@device_option
+def report_command(runs: tuple[Path, ...], **options: Any) -> None:
+    """Write one HTML file that shows what a run does, or several side by side."""
+    from arca.cache.manifest import Manifest
+    from arca.evaluate import report
+
+    has_cache = len(runs) > 1 and Manifest.is_in(runs[-1])
+    click.echo(report(runs[:-1], runs[-1], **options) if has_cache else report(runs, **options))
+
+
+@main.command("export")
+@run_argument
+@click.option("--out", required=True, type=PATH, metavar="DIR", help="The folder to make.")
+def export_command(**options: Any) -> None:
+    """Copy a run with its frozen models, to predict on a machine with no network."""
+    from arca.evaluate import export
+
+    click.echo(export(**options))
 
 
 @main.command("sweep")
@@ -191,7 +239,7 @@ def inspect_command(as_json: bool, **options: Any) -> None:
 @click.option("--out", required=True, type=PATH, metavar="DIR", help="Where the data, the cache and the run go.")
 @device_option
 def demo_command(out: Path, device: str | None) -> None:
-    """Make a small data set, then extract, fit and score on it."""
+    """Make a small data set, then extract, fit, score, predict and report on it."""
     from arca.evaluate.demo import CAVEAT, prepare_demo
 
     for arguments in prepare_demo(out, device):

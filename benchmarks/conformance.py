@@ -12,7 +12,7 @@ import torch
 
 from arca.extract import detectors
 from arca.extract.detectors.darknet import STRIDES
-from arca.extract.text.spans import describe_spans, subject_spans
+from arca.extract.text.spans import SubjectFinder, describe_spans
 from arca.extract.text.tokens import split_words
 from arca.extract.unpickling import load_tensors
 from commands import arca, run
@@ -40,7 +40,7 @@ def head_nouns_found(path):
     pairs = [(tuple(split_words(text)), dict(parse)["r1"][0]) for *_, text, parse in load_tensors(path)]
     phrases, nouns = zip(*((words, noun) for words, noun in pairs if noun in words), strict=True)
     for method in ("rules", "parser", "whole"):
-        spans = subject_spans(phrases, describe_spans(method))
+        spans = SubjectFinder(describe_spans(method))(phrases)
         subjects = [words[start:end] for words, (start, end) in zip(phrases, spans, strict=True)]
         found = np.mean([noun in subject for noun, subject in zip(nouns, subjects, strict=True)])
         words = np.mean([len(subject) for subject in subjects])

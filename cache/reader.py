@@ -44,8 +44,7 @@ class Cache:
 
     def select(self, splits: Iterable[str] = (), datasets: Iterable[str] = ()) -> Expressions:
         """The rows of these splits and data sets, in their order. Naming none means all."""
-        rows = self.expressions
-        return rows.take(self._among(rows.splits, splits, "split") & self._among(rows.datasets, datasets, "data set"))
+        return select(self.expressions, self.path, splits, datasets)
 
     def photos_of(self, rows: Expressions) -> tuple[Photos, np.ndarray]:
         """The rows' distinct photos in order of appearance, and each row's number among them."""
@@ -67,14 +66,18 @@ class Cache:
             raise ArcaError(f"{self.path} lacks features for some of these photos. {remedy}")
         return found
 
-    def _among(self, column: np.ndarray, names: Iterable[str], kind: str) -> np.ndarray:
+
+def select(rows: Expressions, source: Path, splits: Iterable[str] = (), datasets: Iterable[str] = ()) -> Expressions:
+    def among(column: np.ndarray, names: Iterable[str], kind: str) -> np.ndarray:
         known = {name.casefold(): name for name in dict.fromkeys(column.tolist())}
         matches = []
         for name in [names] if isinstance(names, str) else names:
             if name.casefold() not in known:
-                raise ArcaError(f"{self.path}: {unknown(kind, name, known.values())}")
+                raise ArcaError(f"{source}: {unknown(kind, name, known.values())}")
             matches.append(column == known[name.casefold()])
         return np.any(matches, axis=0) if matches else np.ones(len(column), bool)
+
+    return rows.take(among(rows.splits, splits, "split") & among(rows.datasets, datasets, "data set"))
 
 
 def gather(tables: Iterable[F], photo_ids: np.ndarray) -> F | None:

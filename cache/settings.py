@@ -47,7 +47,7 @@ class FeatureSettings(Record):
     detector: DetectorSettings
     experts: tuple[ExpertSettings, ...]
     text: TextSettings
-    # Whoever changes how photos are decoded and resized, or how the models are quantised, changes these.
+    # Whoever changes how photos are decoded or resized, colours are named or models are quantised, changes these.
     preprocessing: str = "upright RGB, whole photo, bilinear"
     quantisation: str = "none"
 

@@ -11,7 +11,7 @@ from skimage import data
 
 from arca.cache.files import publish, require_own_folder
 from arca.extract.devices import pick_device
-from arca.train.runs import code_digest
+from arca.train.runs import CODE_SHA256
 
 ABOUT = "about-arca-demo.txt"  # also marks the folder as ours
 CREDITS = """The photos here are collages of these, which come with scikit-image:
@@ -22,8 +22,9 @@ The phrases and boxes are generated.
 WIDTH, HEIGHT, PLACES = 512, 256, ("left", "middle", "right")
 PHOTOS = {"train": 160, "val": 40}
 EPOCHS = 30  # of five steps each; enough for four things
+EXAMPLE = ("val-000.jpg", "the cat", "the person on the right")
 CAVEAT = """This score only shows that things work: the photos are collages of four pictures.
-To train on your own photos and phrases, repeat the three commands above with your paths."""
+To train on your own photos and phrases, repeat the commands above with your paths."""
 
 
 class Thing(NamedTuple):
@@ -41,15 +42,17 @@ THINGS = [
 
 
 def prepare_demo(folder: Path, device: str | None = None) -> list[list[str]]:
-    """Compose the data set, and return the arguments of the three commands to run on it."""
+    """Compose the data set, and return the arguments of the commands to run on it."""
     on_device = ["--device", str(pick_device(device))] if device else []
     annotations, photos = compose_data(folder)
     # Named after the code, so that the demo runs again in the same folder after an upgrade.
-    cache, run = folder / "cache", folder / f"run-{code_digest()[:6]}"
+    cache, run = folder / "cache", folder / f"run-{CODE_SHA256[:6]}"
     commands = [
         ["extract-features", annotations, "--images", photos, "--out", cache],
         ["fit", cache, "--out", run, "--epochs", EPOCHS],
         ["score-splits", run],
+        ["predict", run, photos / EXAMPLE[0], *EXAMPLE[1:], "--draw", folder / "prediction.jpg"],
+        ["report", run, "--images", photos, "--out", folder / "report.html"],
     ]
     return [[*map(str, command), *on_device] for command in commands]
 

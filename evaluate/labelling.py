@@ -1,15 +1,15 @@
 """The `label` command."""
 
-import json
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from arca.cache import ArcaError
 from arca.cache.boxes import xyxy_to_xywh
-from arca.cache.files import PathLike, publish
+from arca.cache.errors import unknown
+from arca.cache.files import PathLike
 from arca.evaluate.grounding import examples_for, ground
-from arca.extract.annotations import read_annotations
+from arca.evaluate.label_files import WRITERS, require_replaceable
 from arca.extract.devices import pick_device
 from arca.train.runs import Run
 
@@ -22,15 +22,22 @@ def label(
     *,
     out: PathLike,
     splits: Sequence[str] = (),
+    file_format: str | None = None,
     extension: PathLike | None = None,
     device: str | None = None,
 ) -> Path:
-    """Write the rows of these splits (all by default) as JSON Lines, each with its predicted box and a score."""
+    """Write the rows of these splits (all by default), each with its predicted box and a score.
+
+    `file_format` is jsonl, csv or coco. By default it is csv for a .csv file, and else jsonl.
+    """
     out, where, fitted = Path(out), pick_device(device), Run(run)
-    _require_replaceable(out)
+    file_format = file_format or ("csv" if out.suffix.lower() == ".csv" else "jsonl")
+    if file_format not in WRITERS:
+        raise unknown("format", file_format, WRITERS)
+    require_replaceable(out)
     model, source = fitted.load_model(where, extension), fitted.open_cache(cache)
     rows = source.select(splits)
-    if not rows.has_phrase.all():
+    if not (rows := rows.take(rows.has_phrase)):
         raise ArcaError(f"{source.path} has photos but no phrases. Run extract-features with an annotation file.")
     predictions = ground(model, examples_for(fitted, source, rows, where))
     columns = {
@@ -39,21 +46,10 @@ def label(
         "bbox": xyxy_to_xywh(predictions.boxes_xyxy).tolist(),
         "split": rows.splits.tolist(),
         "dataset": rows.datasets.tolist(),
-        "score": predictions.scores.astype(float).round(4).tolist(),
+        "score": predictions.scores.tolist(),
     }
     labelled = (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
-    publish(out.resolve(), "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in labelled))
+    sizes = dict(zip(source.photos.names.tolist(), source.photos.sizes.tolist(), strict=True))
+    WRITERS[file_format](out.resolve(), list(labelled), sizes)
     logger.info(f"Labelled {len(rows):,} phrases.")
     return out
-
-
-def _require_replaceable(path: Path) -> None:
-    """Earlier predictions can be made again. Anything else may be someone's annotations."""
-    if not path.exists() or (path.is_file() and not path.stat().st_size):
-        return
-    try:
-        replaceable = path.is_file() and all(row.score is not None for row in read_annotations([path]))
-    except ArcaError:
-        replaceable = False
-    if not replaceable:
-        raise ArcaError(f"{path} exists, and holds something other than predictions. Choose another --out.")

@@ -16,8 +16,15 @@ def print_scores(scores: Mapping[str, Any]) -> None:
     for split, overall in scores["splits"].items():
         parts = overall["by_dataset"]
         for dataset, part in [("all", overall), *parts.items()] if len(parts) > 1 else parts.items():
-            rows.append([split, dataset, part["expressions"], part["accuracy"], part["recall_at_k"]])
-    _print_table(["split", "data set"], ["expressions", "accuracy", "recall@K"], rows)
+            low, high = part["interval_95"]
+            strict = part["accuracy_at_75"], part["accuracy_at_90"], part["mean_iou"], part["recall_at_k"]
+            rows.append([split, dataset, part["expressions"], part["accuracy"], f"{low:.0f}-{high:.0f}", *strict])
+    _print_table(["split", "data set"], ["phrases", "accuracy", "95%", "@.75", "@.9", "mIoU", "recall@K"], rows)
+    if "boxes_trained_on" in scores:  # of a run
+        _print_exposure(scores)
+
+
+def _print_exposure(scores: Mapping[str, Any]) -> None:
     for split, seen in scores["splits"].items():
         by_detector = {
             True: ". The detector was trained on them, as part of COCO",
@@ -33,12 +40,21 @@ def print_scores(scores: Mapping[str, Any]) -> None:
         _console().print(f"Not weakly supervised: the run was trained on {boxes:,} annotated boxes.")
 
 
+def print_predictions(predictions: Sequence[Mapping[str, Any]]) -> None:
+    rows = []
+    for each in predictions:
+        for rank, thing in enumerate([each, *each["alternatives"]]):
+            rows.append(["" if rank else each["text"], thing["class_name"], *thing["bbox"], f"{thing['score']:.2f}"])
+    _print_table(["phrase", "class"], ["x", "y", "w", "h", "score"], rows)
+
+
 def print_sweep(result: Mapping[str, Any]) -> None:
     keys, metrics, rows = result["varied"], result["metrics"], []
     for row in result["settings"]:
         values = [as_text(row["values"][key]) for key in keys]
         labels = [f"{value:.3g}" if isinstance(value, float) else value for value in values]
-        rows.append([*labels, *(_with_spread(row.get(metric)) for metric in metrics), row["seeds"], row["note"]])
+        note = row["note"] or (f"trained on {row['boxes_trained_on']:,} boxes" if row["boxes_trained_on"] else "")
+        rows.append([*labels, *(_with_spread(row.get(metric)) for metric in metrics), row["seeds"], note])
     _print_table(keys, [*metrics, "seeds", ""], rows)
     _console().print(
         f"Ranked by {result['ranked_by']}. The spread is the standard deviation over seeds.", soft_wrap=True
@@ -86,7 +102,7 @@ def _setting(key: str, value: Any) -> str:
 
 
 def _print_table(labels: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
-    table = Table(box=box.SIMPLE_HEAD)
+    table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
     for name in [*labels, *figures]:
         table.add_column(name, justify="left" if name in labels else "right", overflow="fold")
     for row in rows:

@@ -9,7 +9,7 @@ from arca.train.data import Examples, in_batches
 from arca.train.model import Arca
 from arca.train.model.inference import fused_scores
 
-GALLERY = 32  # photos, about; the score does not then depend on how many are held out
+GALLERY = 32  # photos at most, so that the cost grows only linearly
 BATCH = 128
 
 

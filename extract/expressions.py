@@ -12,7 +12,7 @@ from arca.cache.settings import FeatureSettings
 from arca.cache.tables import PADDING, Expressions, Photos, Words, strings
 from arca.extract.annotations import Row
 from arca.extract.text import vectors, wordings
-from arca.extract.text.spans import subject_spans
+from arca.extract.text.spans import SubjectFinder
 from arca.extract.text.tokens import tokenize
 
 logger = logging.getLogger(__name__)
@@ -45,7 +45,7 @@ def tabulate(
     if known_rows and known_rows.texts.tolist() == texts:
         spans = known_rows.subject_spans
     else:
-        spans = np.array(subject_spans(phrases.phrases, settings.spans), np.int32)
+        spans = SubjectFinder(settings.spans)(phrases.phrases)
     if (tokens := phrases.tokens[phrases.tokens != PADDING]).size:
         unknown = np.count_nonzero(words.vectors, axis=1)[tokens] == 0
         if unknown.all():
@@ -54,16 +54,21 @@ def tabulate(
             f"{len(rows):,} phrases: {unknown.mean():.1%} of their words are unknown to {settings.name}, "
             f"and {phrases.cut.mean():.1%} of them were cut to {settings.max_tokens} words."
         )
-    photo_rows = {name: number for number, name in enumerate(photos.names.tolist())}
+    return expressions_of(rows, photos.names.tolist(), phrases.tokens, spans), words
+
+
+def expressions_of(
+    rows: Sequence[Row], photo_names: Sequence[str], tokens: np.ndarray, spans: np.ndarray
+) -> Expressions:
+    photo_rows = {name: number for number, name in enumerate(photo_names)}
     spellings: dict[str, str] = {}  # a data set keeps its first
-    expressions = Expressions(
+    return Expressions(
         photos=np.array([photo_rows[row.image] for row in rows], np.int32),
-        texts=strings(texts),
-        tokens=phrases.tokens,
+        texts=strings(row.text or "" for row in rows),
+        tokens=tokens,
         subject_spans=spans,
         splits=strings(row.split for row in rows),
         datasets=strings(spellings.setdefault(row.dataset.casefold(), row.dataset) for row in rows),
         boxes_xyxy=xywh_to_xyxy(np.array([row.bbox or (np.nan,) * 4 for row in rows])),
         box_scores=np.array([np.nan if row.score is None else row.score for row in rows], np.float32),
     )
-    return expressions, words

@@ -18,6 +18,7 @@ from arca.cache.tables import Expressions, Photos, Words, distinct
 from arca.cache.writer import CacheWriter, existing_manifest, previous_table
 from arca.extract.advice import advise
 from arca.extract.annotations import Row, read_annotations
+from arca.extract.annotations.corrections import with_val
 from arca.extract.expressions import limit_photos, tabulate
 from arca.extract.photo_files import list_photos, locate_photos
 from arca.extract.photos import survey_photos
@@ -35,6 +36,7 @@ def extract_features(
     *,
     images: PathLike,
     out: PathLike,
+    val: PathLike | None = None,
     preset: str = "default",
     store: str | None = None,
     detector: str | None = None,
@@ -49,6 +51,7 @@ def extract_features(
 ) -> Path:
     """Make `out` a cache of exactly these files' expressions, computing only the features that it lacks.
 
+    `val` is a file of corrected predictions, whose rows become the val split and whose boxes count as annotated.
     `detector` to `size` replace the preset's choices. Returns the cache's path.
     """
     images, out = Path(images), Path(out)
@@ -59,7 +62,7 @@ def extract_features(
     if device not in (None, "cpu"):
         _device(device)
     manifest = existing_manifest(out)
-    rows = _rows(annotations, images, limit, manifest)
+    rows = _rows(annotations, val, images, limit, manifest)
     photos = survey_photos(rows, images, previous_table(out, "photos", Photos))
     rows = align_boxes(rows, photos)
 
@@ -74,7 +77,11 @@ def extract_features(
 
 
 def _rows(
-    annotations: PathLike | Iterable[PathLike], images: Path, limit: int | None, manifest: Manifest | None
+    annotations: PathLike | Iterable[PathLike],
+    val: PathLike | None,
+    images: Path,
+    limit: int | None,
+    manifest: Manifest | None,
 ) -> list[Row]:
     if not images.is_dir():
         raise ArcaError(f"--images {images} is not a folder.")
@@ -87,10 +94,12 @@ def _rows(
         rows = [Row(origin="", image=name, text=None) for name in list_photos(images)]
     if not rows:
         raise ArcaError(f"There are no photos in {images}.")
-    rows = limit_photos(rows, limit) if limit else rows
+    rows = locate_photos(limit_photos(rows, limit) if limit else rows, images)
+    if val:
+        rows = with_val(rows, locate_photos(read_annotations([val]), images))
     counts = Counter(row.split for row in rows)
     logger.info(f"Rows by split: {', '.join(f'{split} {count:,}' for split, count in counts.items())}.")
-    return locate_photos(rows, images)
+    return rows
 
 
 def _add_missing_features(writer: CacheWriter, photos: Photos, images: Path, device: str | None) -> None:

@@ -33,6 +33,11 @@ def locate_photos(rows: Sequence[Row], folder: Path) -> list[Row]:
     return [replace(row, image=path) if (path := moved.get((row.image, row.published))) else row for row in rows]
 
 
+def photo_key(name: str) -> int | str:
+    """Equal for two names of one photo."""
+    return str(_plain(name)) if (number := coco_id(name)) is None else number
+
+
 class _Finder:
     def __init__(self, folder: Path) -> None:
         self.folder = folder

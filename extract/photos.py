@@ -67,14 +67,30 @@ def survey_photos(rows: Sequence[Row], folder: Path, known: Photos | None = None
     return Photos(strings(names), strings(ids), np.array(sizes, np.int32), np.array(stamps, np.int64))
 
 
+def survey_photo(path: Path, known: Photos | None = None) -> Photos:
+    """One photo, named by its whole path."""
+    with _reading(path), Image.open(path):
+        pass  # so that the error speaks of this photo alone
+    return survey_photos([Row("", str(path.absolute()), None)], Path(), known)
+
+
+def load_surveyed(photos: Photos, row: int, folder: Path, long_side: int = 0) -> Image.Image:
+    """A surveyed photo, turned as it was when it was measured."""
+    return load_photo(folder / photos.names[row], long_side, not photos.ids[row].endswith(AS_STORED))
+
+
 def load_photo(path: Path, long_side: int = 0, upright: bool = True) -> Image.Image:
     """The photo in RGB. A large JPEG comes back smaller, but at least `long_side` long."""
     with _reading(path), Image.open(path) as image:
         shrink = max(long_side, DECODED_SIDE) / max(image.size)
         image.draft(None, (math.ceil(image.width * shrink), math.ceil(image.height * shrink)))
-        # Not ImageOps.exif_transpose: it rewrites all tags, and so fails on any that a camera got wrong.
-        orientation = _orientation(image) if upright else 1
-        return to_rgb(image.transpose(TO_UPRIGHT[orientation]) if orientation in TO_UPRIGHT else image)
+        return as_displayed(image) if upright else to_rgb(image)
+
+
+def as_displayed(image: Image.Image) -> Image.Image:
+    """Upright and in RGB. ImageOps.exif_transpose rewrites all tags, and so fails on any that a camera got wrong."""
+    orientation = _orientation(image)
+    return to_rgb(image.transpose(TO_UPRIGHT[orientation]) if orientation in TO_UPRIGHT else image)
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

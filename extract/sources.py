@@ -30,7 +30,7 @@ class Registry:
 
     role: str
     aliases: Mapping[str, str]  # short name -> hub id
-    families: Mapping[str, Family]  # by `model_type` in config.json, where there is one
+    families: dict[str, Family]  # by `model_type` in config.json, where there is one
 
     def describe(self, name: str, cached: Sequence[ModelSettings] = ()) -> ModelSettings:
         """Identify the model behind a short name, a hub id or a folder, without loading it.
@@ -57,13 +57,19 @@ class Registry:
         return ModelSettings(name=name, source=source, family=family, weights_sha256=self._locate(source, family)[1])
 
     def load(self, settings: ModelSettings, *arguments: Any) -> Any:
+        path = self.verified_path(settings)
+        return resolve_name(self.families[settings.family].runner)(path, settings, *arguments)
+
+    def verified_path(self, settings: ModelSettings) -> Path:
+        if settings.family not in self.families:
+            raise ArcaError(f"The {self.role} {settings.name} is a '{settings.family}' model, which is not registered.")
         path, weights_sha256 = self._locate(settings.source, settings.family)
         if weights_sha256 != settings.weights_sha256:
             raise ArcaError(
                 f"The {self.role} {settings.source} no longer has the weights that made these features "
                 f"(weights_sha256 {settings.weights_sha256}). Name a copy that has them, or start a new cache."
             )
-        return resolve_name(self.families[settings.family].runner)(path, settings, *arguments)
+        return path
 
     def fetch(self, source: str, file: str) -> Path:
         """One of a model's files. From the hub it is downloaded once; after that the network is left alone."""
@@ -81,12 +87,19 @@ class Registry:
                 f"Hugging Face Hub ({type(error).__name__}). Check the name and the connection, or name a folder."
             ) from error
 
+    def files_of(self, source: str, family: str) -> list[Path]:
+        if files := self.families[family].files:
+            return [self.fetch(source, file) for file in files]
+        if not Path(source).is_file():
+            raise ArcaError(f"The {self.role} {source} is gone. Put it back, or use a run from `arca export`.")
+        return [Path(source)]
+
     def _locate(self, source: str, family: str) -> tuple[Path, str]:
         """The model's folder or single file, and the digest of its files."""
-        if not (files := self.families[family].files):
-            return Path(source), file_digest(Path(source))
-        paths = [self.fetch(source, file) for file in files]
-        return paths[0].parent, digest(map(file_digest, paths))
+        paths = self.files_of(source, family)
+        if self.families[family].files:
+            return paths[0].parent, digest(map(file_digest, paths))
+        return paths[0], file_digest(paths[0])
 
 
 def read_json(path: Path) -> dict[str, Any]:

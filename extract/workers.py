@@ -18,7 +18,7 @@ from arca.cache.tables import AnchorFeatures, Photos
 from arca.cache.writer import CacheWriter
 from arca.extract.devices import reuse_freed_memory
 from arca.extract.encoder import PhotoEncoder
-from arca.extract.photos import AS_STORED, UnreadablePhotoError, load_photo
+from arca.extract.photos import UnreadablePhotoError, load_surveyed
 
 logger = logging.getLogger(__name__)
 
@@ -80,9 +80,9 @@ def _plan(writer: CacheWriter, photos: Photos, batch: int) -> list[Job]:
 
 def _run(job: Job, encoder: PhotoEncoder, writer: CacheWriter, folder: Path) -> Outcome:
     images, failures = {}, []
-    for row, (name, photo_id) in enumerate(zip(job.photos.names.tolist(), job.photos.ids.tolist(), strict=True)):
+    for row in range(len(job.photos)):
         try:
-            images[row] = load_photo(folder / name, encoder.settings.detector.size, not photo_id.endswith(AS_STORED))
+            images[row] = load_surveyed(job.photos, row, folder, encoder.settings.detector.size)
         except UnreadablePhotoError as error:
             failures.append(str(error))
     tables: dict[str, AnchorFeatures] = {}

@@ -33,7 +33,7 @@ def test_from_photos_to_labels(arca, project):
     assert "epoch 2/2  loss" in fitted.stderr
 
     val = json.loads(arca("score-splits", run, "--json").stdout)["splits"]["val"]
-    assert list(val)[:4] == ["expressions", "accuracy", "recall_at_k", "by_dataset"]
+    assert val.keys() >= {"expressions", "accuracy", "recall_at_k", "by_dataset"}
     assert val["expressions"] == 4
     assert "[red]:cat:" in arca("score-splits", run, project.cache, "--split", "val").stdout
 

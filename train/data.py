@@ -1,7 +1,8 @@
 """Phrases and their photos' features as tensors. No annotated box comes this far unless `box_budget` asks."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from torch import Tensor
 from arca.cache import Cache
 from arca.cache.files import digest
 from arca.cache.settings import ExpertSettings
-from arca.cache.tables import PADDING, Expressions, distinct, subject_mask
+from arca.cache.tables import PADDING, Anchors, Expressions, Words, distinct, subject_mask
 from arca.train.made_phrases import Speaker
 
 TOKEN_MULTIPLE = 32
@@ -37,6 +38,12 @@ class Scenes(NamedTuple):
     objectness: Tensor  # [P, K]
     boxes_xyxy: Tensor  # [P, K, 4] the anchors' boxes
     sizes: Tensor  # [P, 2] the photos' width and height
+
+    @staticmethod
+    def of(anchors: Anchors, experts: Sequence[np.ndarray], sizes: np.ndarray, device: torch.device) -> "Scenes":
+        send = partial(torch.as_tensor, device=device)
+        others = anchors.colours.reshape(*anchors.classes.shape, -1), anchors.objectness, anchors.boxes_xyxy, sizes
+        return Scenes(send(anchors.features), list(map(send, experts)), *map(send, others))
 
     def take(self, photos: Tensor) -> "Scenes":
         anchors, experts, *others = self
@@ -150,22 +157,19 @@ def load_examples(
 ) -> Examples:
     """`vocabulary` lists the words whose vectors the run trains, if any."""
     photos, photo_of_row = cache.photos_of(rows)
-    anchors = cache.anchors(photos.ids)
-    numbers = {word: number for number, word in enumerate(vocabulary, PADDING + 1)}
+    features = [cache.expert_features(expert, photos.ids) for expert in experts]
+    scenes = Scenes.of(cache.anchors(photos.ids), features, photos.sizes, device)
+    word_vectors, trained = word_tensors(cache.words, number_words(vocabulary), device)
     return Examples(
-        tokens=rows.tokens,
-        subject_spans=rows.subject_spans,
-        photos=photo_of_row,
-        photo_ids=photos.ids,
-        words=cache.words.words,
-        word_vectors=torch.tensor(cache.words.vectors, device=device),
-        trained_words=torch.tensor([numbers.get(word, PADDING) for word in cache.words.words.tolist()], device=device),
-        scenes=Scenes(
-            anchors=torch.as_tensor(anchors.features, device=device),
-            experts=[torch.as_tensor(cache.expert_features(expert, photos.ids), device=device) for expert in experts],
-            colours=torch.as_tensor(anchors.colours, device=device).flatten(2),
-            objectness=torch.as_tensor(anchors.objectness, device=device),
-            boxes_xyxy=torch.as_tensor(anchors.boxes_xyxy, device=device),
-            sizes=torch.as_tensor(photos.sizes, dtype=torch.float32, device=device),
-        ),
+        rows.tokens, rows.subject_spans, photo_of_row, photos.ids, cache.words.words, word_vectors, trained, scenes
     )
+
+
+def number_words(vocabulary: Sequence[str]) -> dict[str, int]:
+    return {word: number for number, word in enumerate(vocabulary, PADDING + 1)}
+
+
+def word_tensors(words: Words, numbers: Mapping[str, int], device: torch.device) -> tuple[Tensor, Tensor]:
+    """The frozen vectors, and each word's row among those that the run trains."""
+    trained = [numbers.get(word, PADDING) for word in words.words.tolist()]
+    return torch.tensor(words.vectors, device=device), torch.tensor(trained, device=device)

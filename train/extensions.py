@@ -1,7 +1,9 @@
 """A researcher's own loss or module, in one file that is named on the command line."""
 
 import runpy
+import sys
 from pathlib import Path
+from traceback import extract_tb
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from torch import Tensor, nn
@@ -51,16 +53,24 @@ def load_extension(file: PathLike) -> ExtensionFile:
     path = Path(file).resolve()
     if not path.is_file():
         raise ArcaError(f"The extension {file} does not exist.")
-    defined = runpy.run_path(str(path), run_name="arca_extension").values()
+    sha256 = file_digest(path)
+    sys.path.append(str(path.parent))  # for its own helpers
+    try:
+        defined = runpy.run_path(str(path), run_name="arca_extension").values()
+    except Exception as error:
+        lines = [frame.lineno for frame in extract_tb(error.__traceback__) if frame.filename == str(path)]
+        raise ArcaError(f"{file}{f', line {lines[-1]}' if lines else ''}: {type(error).__name__}: {error}") from error
+    finally:
+        sys.path.remove(str(path.parent))
     subclasses = [each for each in defined if isinstance(each, type) and issubclass(each, Extension)]
     if len(found := [each for each in subclasses if each.__module__ == "arca_extension"]) != 1:
         raise ArcaError(f"{file} should define one subclass of arca.train.Extension, not {len(found)}.")
+    if not issubclass(found[0].Settings, Record):
+        raise ArcaError(f"In {file}, write: class Settings(Extension.Settings)")
     if taken := sorted(found[0].Settings.model_fields.keys() & Recipe.model_fields.keys()):
         raise ArcaError(f"{file} has the settings {', '.join(taken)}, which the recipe has too. Rename them.")
     changes_the_head = found[0].anchors is not Extension.anchors
-    return ExtensionFile(
-        found[0], ExtensionRecord(file=str(path), sha256=file_digest(path), changes_the_head=changes_the_head)
-    )
+    return ExtensionFile(found[0], ExtensionRecord(file=str(path), sha256=sha256, changes_the_head=changes_the_head))
 
 
 def settings_of(file: ExtensionFile | None) -> type[Record]:

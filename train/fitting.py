@@ -22,7 +22,7 @@ from arca.train.made_phrases import speaker_for
 from arca.train.model import Arca
 from arca.train.recipes import Recipe, resolve_recipe
 from arca.train.rows import right_anchors, training_rows
-from arca.train.runs import Metrics, Run, RunRecord, code_digest
+from arca.train.runs import CODE_SHA256, Metrics, Run, RunRecord
 
 logger = logging.getLogger(__name__)
 
@@ -90,7 +90,7 @@ class Fit:
             expressions=int(rows.has_phrase.sum()),
             boxes_trained_on=boxes,
             rows_sha256=self.examples.digest(),
-            code_sha256=code_digest(),
+            code_sha256=CODE_SHA256,
             vocabulary=tuple(vocabulary),
         )
 

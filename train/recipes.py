@@ -107,7 +107,8 @@ class Recipe(Record):
 
     def settings(self) -> dict[str, Any]:
         """As `changed` takes them."""
-        return self.model_dump(mode="json", exclude={"extension"}, exclude_none=True) | self.extension
+        values = self.model_dump(mode="json", exclude={"extension"}) | self.extension
+        return {key: value for key, value in values.items() if value is not None}
 
     def for_rows(self, rows: int) -> Self:
         """With a number of epochs. A small data set needs more of them, to make enough steps."""

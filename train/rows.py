@@ -49,11 +49,9 @@ def right_anchors(cache: Cache, rows: Expressions, recipe: Recipe) -> tuple[np.n
 def _without_leaks(cache: Cache, rows: Expressions, all_splits: Expressions) -> Expressions:
     """The RefCOCO sets share photos across their splits. One set alone keeps its official train split whole."""
     datasets = set(rows.datasets.tolist())
-    if len(datasets) < 2:
-        return rows
     held_out = all_splits.take(~np.strings.startswith(all_splits.splits, TRAIN))
     photo_ids, leaks = cache.photos.ids[rows.photos].tolist(), np.zeros(len(rows), bool)
-    for dataset in datasets:
+    for dataset in datasets if len(datasets) > 1 else ():
         of_others = set(cache.photos.ids[held_out.photos[held_out.datasets != dataset]].tolist())
         leaks |= (rows.datasets == dataset) & np.array([photo_id in of_others for photo_id in photo_ids])
     if leaks.any():
@@ -61,4 +59,10 @@ def _without_leaks(cache: Cache, rows: Expressions, all_splits: Expressions) -> 
             f"Leaving out {leaks.sum():,} of {len(rows):,} train rows, whose photos are in another data set's val or "
             "test split. With a single --dataset, its train split is used whole."
         )
-    return rows.take(~leaks)
+    kept = rows.take(~leaks)
+    if shared := set(cache.photos.ids[kept.photos].tolist()) & set(cache.photos.ids[held_out.photos].tolist()):
+        logger.warning(
+            f"{len(shared):,} train photos are also in a val or test split, whose scores will be too high. "
+            "Unless that is a data set's design, split by photo."
+        )
+    return kept

@@ -50,12 +50,15 @@ class RunRecord(FolderRecord):
         return fields | self.features.identity() | {"experts": [expert.key for expert in self.features.experts]}
 
 
-def code_digest() -> str:
-    """Identifies the code that turns a recipe and rows into weights."""
+def _code_digest() -> str:
     root = Path(__file__).parents[1]
     borrowed = ["cache/boxes.py", "extract/devices.py", "extract/fuzzy.py", "extract/text/wordings.py"]
     sources = [*sorted(root.glob("train/**/*.py")), *(root / name for name in borrowed)]
     return digest(path.read_text(encoding="utf-8") for path in sources)
+
+
+# Of the code that turns a recipe and rows into weights. Taken at import: later edits are not what this process runs.
+CODE_SHA256 = _code_digest()
 
 
 class Run:
@@ -150,7 +153,7 @@ class Run:
 
 
 def _write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: str) -> None:
-    on_host = {name: tensor.cpu() for name, tensor in tensors.items()}
+    on_host = {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}  # tied weights must part
     publish(path, save(on_host, {"checksum": _checksum(on_host), **notes}))
 
 

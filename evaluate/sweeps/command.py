@@ -1,8 +1,8 @@
 """From a space of settings to its ranked table."""
 
-import json
 import logging
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -11,19 +11,20 @@ from tqdm import tqdm
 
 from arca.cache import ArcaError, Cache
 from arca.cache.errors import unknown
-from arca.cache.files import PathLike, publish, require_own_folder, sole_writer
+from arca.cache.files import PathLike, require_own_folder, sole_writer
 from arca.evaluate.sweeps import summaries
 from arca.evaluate.sweeps.ranking import Outcomes, on_all_splits, ranked
 from arca.evaluate.sweeps.space import Range, Setting, Space, Variants, check_space, grid, one_at_a_time
-from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Bench, Trial, val_rows
+from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Bench, Trial, code_of, val_rows
 from arca.evaluate.sweeps.workers import default_workers, side_by_side
+from arca.evaluate.truth import scorable_rows
 from arca.extract.devices import pick_device
 from arca.train.extensions import load_extension, settings_of
 from arca.train.recipes import Recipe, resolve_recipe
 
 logger = logging.getLogger(__name__)
 
-SUMMARY = "sweep.json"  # also marks the folder as a sweep's
+MARKER = ".arca-sweep"
 HELD_OUT_SHARE = 0.15
 DIED = "Its process died, perhaps for lack of memory. Try fewer --workers."
 
@@ -61,26 +62,24 @@ def sweep(
     variants = Variants(base, declared, seeds)
     for setting in one_at_a_time(space) if ablate or trials else grid(space):
         variants(setting)  # a mistake shows before the first trial
-    require_own_folder(out, SUMMARY, "a sweep")
+    if all_splits:
+        scorable_rows(source.expressions, source.path, (), base.datasets)
+    require_own_folder(out, MARKER, "a sweep")
     source.hold_features()
     bench = Bench(source, out.resolve() / "trials", Path(extension).resolve() if extension else None, where, rank_by)
-    base_digest, workers = bench.prepare(base)[2], workers or default_workers(where)
+    first, _, base_digest = bench.prepare(base)
+    bench, workers = replace(bench, code=code_of(first)), workers or default_workers(where)
     with sole_writer(out):
-        if not (out / SUMMARY).exists():
-            publish(out / SUMMARY, "{}")
+        (out / MARKER).touch()
         if trials:
             outcomes = _search(bench, space, variants, base_digest, trials, workers)
         else:
             outcomes = _try_all(bench, one_at_a_time(space) if ablate else grid(space), variants, workers)
         result = ranked(outcomes, list(space), variants, rank_by)
         best = result["settings"][0]
-        summaries.write_results(out, result)
-        summaries.write_recipe(out / summaries.BEST, variants(best["changes"])[0])
-        (out / summaries.SPLITS_TABLE).unlink(missing_ok=True)
-        publish(out / SUMMARY, json.dumps(result, indent=1))
         if all_splits:
-            result["splits"] = on_all_splits(best, bench, out)
-            publish(out / SUMMARY, json.dumps(result, indent=1))
+            result["splits"] = on_all_splits(best, bench)
+        summaries.write_results(out, result, variants(best["changes"])[0])
     return result
 
 
@@ -117,7 +116,9 @@ def _search(bench: Bench, space: Space, variants: Variants, base_digest: str, tr
 
     ranges = {key: values.low for key, values in space.items() if isinstance(values, Range)}
     whole_numbers = {key for key, low in ranges.items() if isinstance(variants({key: low})[0].settings()[key], int)}
-    search = Search(bench, space, whole_numbers, variants, f"{base_digest} {variants.seeds}")
+    search = Search(
+        bench, space, whole_numbers, variants, f"{base_digest} {variants.seeds} {bench.cache.manifest.contents}"
+    )
     numbers = search.remaining(trials)
     for _ in tqdm(side_by_side(search.step, numbers, workers), "search", len(numbers), unit="trial"):
         pass

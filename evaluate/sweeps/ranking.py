@@ -3,7 +3,6 @@
 import json
 from collections import defaultdict
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from arca.cache.errors import ArcaError, listing
@@ -26,6 +25,7 @@ def ranked(outcomes: Outcomes, keys: list[str], variants: Variants, rank_by: str
             values = setting
         note = f"failed: {min(map(str, errors))}" if errors else "" if trials else "pruned"
         row = {"values": values, "changes": setting, "seeds": len(done), "note": note}
+        row["boxes_trained_on"] = max((trial.boxes_trained_on for trial in done), default=0)
         row |= {
             metric: summaries.spread([t.scores[metric] for t in done]) for metric in (done[0].scores if done else ())
         }
@@ -40,7 +40,7 @@ def ranked(outcomes: Outcomes, keys: list[str], variants: Variants, rank_by: str
     return {"ranked_by": rank_by, "metrics": metrics, "varied": keys, "settings": order}
 
 
-def on_all_splits(best: Mapping[str, Any], bench: Bench, out: Path) -> list[dict[str, Any]]:
+def on_all_splits(best: Mapping[str, Any], bench: Bench) -> list[dict[str, Any]]:
     accuracies = defaultdict(list)
     for run in filter(None, (trial["run"] for trial in best["trials"])):
         datasets = Run(run).record.recipe.datasets
@@ -50,9 +50,9 @@ def on_all_splits(best: Mapping[str, Any], bench: Bench, out: Path) -> list[dict
         for split, overall in scores["splits"].items():
             for dataset, part in overall["by_dataset"].items():
                 accuracies[dataset, split].append(part["accuracy"])
-    rows = [
-        {"dataset": dataset, "split": split, **summaries.spread(each)} for (dataset, split), each in accuracies.items()
+    exposure = {split: overall["photos_trained_on"] for split, overall in scores["splits"].items()}
+    marks = {"boxes_trained_on": scores["boxes_trained_on"]}
+    return [
+        {"dataset": dataset, "split": split, **summaries.spread(each), "photos_trained_on": exposure[split], **marks}
+        for (dataset, split), each in sorted(accuracies.items(), key=lambda item: item[0][0])
     ]
-    rows.sort(key=lambda row: str(row["dataset"]))
-    summaries.write_csv(out / summaries.SPLITS_TABLE, [list(rows[0]), *(list(row.values()) for row in rows)])
-    return rows

@@ -1,6 +1,7 @@
 """An Optuna search. Its study is a journal in the sweep's folder, which all workers share and a rerun continues."""
 
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import mean
 from typing import Any
 
@@ -56,7 +57,11 @@ class Search:
     def outcomes(self) -> list[tuple[Setting, list[Trial]]]:
         """A setting that was pruned has no trials."""
         ended = (each for each in self._study().trials if each.state.is_finished() and "trials" in each.user_attrs)
-        return [(each.params, [Trial(**trial) for trial in each.user_attrs["trials"]]) for each in ended]
+        return [(each.params, list(map(self._found_here, each.user_attrs["trials"]))) for each in ended]
+
+    def _found_here(self, fields: dict[str, Any]) -> Trial:
+        """The sweep's folder may have moved."""
+        return Trial(**fields | {"run": fields["run"] and str(self.bench.folder / Path(fields["run"]).name)})
 
     def _study(self, seed: int = 0) -> optuna.Study:
         optuna.logging.set_verbosity(optuna.logging.ERROR)

@@ -11,7 +11,7 @@ from arca.cache.records import Record
 from arca.train.recipes import Recipe
 
 Setting = dict[str, Any]
-FIXED = {"seed": "Use --seeds.", "held_out_share": "Trials would be ranked on different photos."}
+FIXED = {"seed": "Use --seeds."} | dict.fromkeys(["datasets", "held_out_share"], "Trials would rank on different rows.")
 
 
 class Range(NamedTuple):

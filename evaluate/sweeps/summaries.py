@@ -1,17 +1,19 @@
 """What a sweep leaves behind: its table as CSV, a plot for each varied setting, and the best recipe."""
 
-import csv
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from io import BytesIO, StringIO
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
 from statistics import mean, stdev
 from typing import Any
 
 from arca.cache.files import publish
+from arca.evaluate.csv_files import write_csv
 from arca.train.recipes import Recipe
 
-TABLE, SPLITS_TABLE, BEST = "results.csv", "splits.csv", "best.toml"
+SUMMARY, TABLE, SPLITS_TABLE, BEST = "sweep.json", "results.csv", "splits.csv", "best.toml"
+REMARKS = ("seeds", "boxes_trained_on", "note")
 
 
 def spread(values: Sequence[float]) -> dict[str, float | None]:
@@ -19,28 +21,34 @@ def spread(values: Sequence[float]) -> dict[str, float | None]:
     return {"mean": round(mean(values), 2), "spread": round(stdev(values), 2) if len(values) > 1 else None}
 
 
-def write_results(folder: Path, result: Mapping[str, Any]) -> None:
-    keys, metrics, rows = result["varied"], result["metrics"], []
-    for row in result["settings"]:
-        figures = [row.get(metric, {}).get(name) for metric in metrics for name in ("mean", "spread")]
-        rows.append([*(as_text(row["values"][key]) for key in keys), *figures, row["seeds"], row["note"]])
-    headers = [f"{metric}_{name}" for metric in metrics for name in ("mean", "spread")]
-    write_csv(folder / TABLE, [[*keys, *headers, "seeds", "note"], *rows])
-    for old in folder.glob("plot-*.png"):
-        old.unlink()
-    for key in keys:
+def write_results(folder: Path, result: Mapping[str, Any], best: Recipe) -> None:
+    """In place of an earlier sweep's."""
+    with suppress(OSError, ValueError):
+        for key in json.loads((folder / SUMMARY).read_bytes())["varied"]:
+            (folder / f"plot-{key}.png").unlink(missing_ok=True)
+    (folder / SPLITS_TABLE).unlink(missing_ok=True)
+    publish(folder / SUMMARY, json.dumps(result, indent=1))
+    _write_recipe(folder / BEST, best)
+    _write_table(folder / TABLE, result)
+    if splits := result.get("splits"):
+        write_csv(folder / SPLITS_TABLE, [splits[0], *(row.values() for row in splits)])
+    for key in result["varied"]:
         _plot(folder / f"plot-{key}.png", key, result)
 
 
-def write_recipe(path: Path, recipe: Recipe) -> None:
+def _write_table(path: Path, result: Mapping[str, Any]) -> None:
+    keys, metrics, rows = result["varied"], result["metrics"], []
+    for row in result["settings"]:
+        figures = [row.get(metric, {}).get(name) for metric in metrics for name in ("mean", "spread")]
+        rows.append([*(as_text(row["values"][key]) for key in keys), *figures, *(row[name] for name in REMARKS)])
+    headers = [f"{metric}_{name}" for metric in metrics for name in ("mean", "spread")]
+    write_csv(path, [[*keys, *headers, *REMARKS], *rows])
+
+
+def _write_recipe(path: Path, recipe: Recipe) -> None:
     """All of it, so that it gives the same fit on top of any named recipe. JSON's values are TOML's too."""
     settings = {key: value for key, value in recipe.settings().items() if key not in ("seed", "held_out_share")}
     publish(path, "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items()))
-
-
-def write_csv(path: Path, rows: Iterable[Sequence[Any]]) -> None:
-    csv.writer(content := StringIO()).writerows([_inert(cell) for cell in row] for row in rows)
-    publish(path, content.getvalue())
 
 
 def as_text(value: Any) -> Any:
@@ -48,11 +56,6 @@ def as_text(value: Any) -> Any:
     if isinstance(value, list):
         return "+".join(map(str, value)) or "none"
     return str(value).lower() if isinstance(value, bool) else value
-
-
-def _inert(cell: Any) -> Any:
-    """A spreadsheet would run such text as a formula."""
-    return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(tuple("=+-@")) else cell
 
 
 def _plot(path: Path, key: str, result: Mapping[str, Any]) -> None:

@@ -30,12 +30,16 @@ from arca.train.runs import Run
 ACCURACY, RETRIEVAL = "accuracy", "retrieval"
 RESULT = "trial.json"
 RUNGS = 4  # a search may prune a trial after each such part of its epochs
-SCORING_CODE = ("grounding.py", "metrics.py", "retrieval.py", "sweeps/trials.py")
+SCORING_SHA256 = digest(
+    (Path(__file__).parents[1] / name).read_text(encoding="utf-8")
+    for name in ("grounding.py", "metrics.py", "retrieval.py", "sweeps/trials.py")
+)
 
 
 class Trial(Record):
     run: str | None = None  # its folder
     scores: dict[str, float] = {}  # noqa: RUF012 - pydantic copies it
+    boxes_trained_on: int = 0
     training_seconds: float = 0
     seconds: float = 0  # with all that goes with training
     error: str | None = None
@@ -54,6 +58,7 @@ class Bench:
     extension: Path | None
     device: torch.device
     rank_by: str
+    code: str = ""  # `code_of` the first fit; trials that came to run other code are not comparable with it
 
     def run(self, recipe: Recipe, keep_going: Callable[[int, float], bool] | None = None) -> Trial:
         """`keep_going(rung, score)` may end the trial early, with `PrunedError`."""
@@ -73,6 +78,8 @@ class Bench:
     def _run(self, recipe: Recipe, keep_going: Callable[[int, float], bool] | None) -> Trial:
         started = time.perf_counter()
         fit, judge, name = self.prepare(recipe)
+        if code_of(fit) != self.code:
+            raise ArcaError("The code was edited while the sweep ran. Run it again.")
         folder, epochs = self.folder / name, fit.record.recipe.epochs
 
         def on_epoch(run: Run, model: Arca, epoch: int) -> None:
@@ -90,7 +97,11 @@ class Bench:
             scores = {metric: judge.score(model, metric) for metric in judge.metrics}
             training = sum(epoch["seconds"] for epoch in run.metrics())
             trial = Trial(
-                run=str(folder), scores=scores, training_seconds=training, seconds=time.perf_counter() - started
+                run=str(folder),
+                scores=scores,
+                boxes_trained_on=fit.record.boxes_trained_on,
+                training_seconds=training,
+                seconds=time.perf_counter() - started,
             )
             publish(folder / RESULT, trial.model_dump_json(indent=1))
         return trial
@@ -100,7 +111,7 @@ class Judge:
     """Scores a head on val, or on held-out train photos where there is no val. It is never shown a test split."""
 
     def __init__(self, cache: Cache, fit: Fit, rank_by: str) -> None:
-        rows = fit.held_out or val_rows(cache, fit.record.recipe)
+        rows = val_rows(cache, fit.record.recipe) or fit.held_out
         self.rows = rows.take(rows.has_phrase)
         experts, vocabulary = fit.record.features.experts, fit.record.vocabulary
         if (photos := len(cache.photos_of(self.rows)[0])) < (2 if rank_by == RETRIEVAL else 1):
@@ -116,9 +127,13 @@ class Judge:
         return percent(hits(ground(model, self.examples).boxes_xyxy, self.rows.boxes_xyxy)[self.rows.has_true_box])
 
     def digest(self) -> str:
-        code = [(Path(__file__).parents[1] / name).read_text(encoding="utf-8") for name in SCORING_CODE]
         boxes = np.nan_to_num(self.rows.boxes_xyxy) * self.rows.has_true_box[:, None]
-        return digest([self.examples.digest(), boxes.tobytes(), *code])
+        return digest([self.examples.digest(), boxes.tobytes(), SCORING_SHA256])
+
+
+def code_of(fit: Fit) -> str:
+    extension = fit.record.extension
+    return digest([fit.record.code_sha256, extension.sha256 if extension else "", SCORING_SHA256])
 
 
 def val_rows(cache: Cache, recipe: Recipe) -> Expressions:

@@ -1,7 +1,11 @@
 """Running trials side by side. A light head cannot keep several cores, or a GPU, busy by itself."""
 
+import os
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
+from functools import cache
+from threading import Thread
 from typing import TypeVar
 
 import torch
@@ -29,7 +33,9 @@ def side_by_side(
         try:
             with parallel_config("loky", inner_max_num_threads=max(1, torch.get_num_threads() // workers)):
                 pool = Parallel(workers, return_as="generator_unordered", batch_size=1, pre_dispatch="n_jobs")
-                for number, result in pool(delayed(_numbered)(work, number, pending[number]) for number in numbers):
+                for number, result in pool(
+                    delayed(_numbered)(os.getpid(), work, number, pending[number]) for number in numbers
+                ):
                     yield pending.pop(number), result
             alone = False
         except BrokenProcessPool:
@@ -38,5 +44,19 @@ def side_by_side(
             alone = not alone
 
 
-def _numbered(work: Callable[[Task], Result], number: int, task: Task) -> tuple[int, Result]:
+def _numbered(parent: int, work: Callable[[Task], Result], number: int, task: Task) -> tuple[int, Result]:
+    if parent != os.getpid():
+        _end_with(parent)
     return number, work(task)
+
+
+@cache
+def _end_with(parent: int) -> None:
+    """A sweep that is killed cannot stop its workers. They would train on, and then keep their memory."""
+
+    def watch() -> None:
+        while os.getppid() == parent:
+            time.sleep(1)
+        os._exit(1)
+
+    Thread(target=watch, daemon=True).start()

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from arca.cache.errors import ArcaError, listing
-from arca.extract.annotations import own, published
+from arca.extract.annotations import corrections, own, published
 from arca.extract.annotations.names import dataset_of, refer_dataset_of
 from arca.extract.annotations.rows import Reading, numbered
 from arca.extract.annotations.spreadsheets import read_csv
@@ -99,8 +99,12 @@ def _reader_for(path: Path, content: Any) -> Callable[[Path, Any], Reading]:
             return lambda path, records: own.read_records(path, numbered(records, "row"))
         case {"images": [{"caption": _}, *_], "annotations": _}:
             return published.read_mdetr
-        case {"images": _, "annotations": _}:
-            raise ArcaError(f"{path} has boxes but no phrases for them. Of a RefCOCO download, name refs(...).p.")
+        case {"images": _, "annotations": boxes}:
+            if any("text" in corrections.flattened(box) for box in boxes):
+                return corrections.read_coco
+            raise ArcaError(
+                f'{path} has boxes but no phrases for them, as a "text" attribute. Of RefCOCO, name refs(...).p.'
+            )
         case dict():
             match next(filter(None, content.values()), None):
                 case [{"iid": _, "refs": _}, *_]:

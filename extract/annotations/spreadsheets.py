@@ -17,6 +17,7 @@ TITLE_LINES = 50  # the header is among this many
 BOX = ("x", "y", "w", "h")
 NUMBERS = (*BOX, "score")
 NO_VALUE = {"-", "na", "n/a", "#n/a", "nan", "none", "null"}
+GUARD = re.compile(r"^'(?=\s*[-=+@])")  # written before text that a spreadsheet would take for a formula
 MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
 
@@ -67,7 +68,7 @@ def _record(keys: list[str], mark: str | None, cells: list[str]) -> Fields:
         raise ValueError(f"{len(cells)} cells under {len(keys)} headers; quote a cell that holds the separator")
     if {"split", "dataset"} & set(keys[len(cells) :]):  # it may be cut off, or shifted by a separator in its text
         raise ValueError(f"{len(cells)} cells under {len(keys)} headers; give every cell, even if it is empty")
-    record: Fields = {key or "(unnamed)": cell for key, cell in zip(keys, cells, strict=False) if cell}
+    record: Fields = {key or "(unnamed)": GUARD.sub("", cell) for key, cell in zip(keys, cells, strict=False) if cell}
     record = {key: cell for key, cell in record.items() if key in REQUIRED or cell.casefold() not in NO_VALUE}
     record |= {key: _number(key, record[key], mark) for key in NUMBERS if key in record}
     box = [record.pop(key, None) for key in BOX]

@@ -21,7 +21,8 @@ class TimmBackbone:
             model: Any = timm.create_model(f"local-dir:{folder}", pretrained=True)
         except Exception as error:  # timm passes on whatever its readers raise
             raise ArcaError(f"timm cannot load {folder}: {error}") from error
-        self.name = settings.name
+        if not hasattr(model, "forward_intermediates"):
+            raise ArcaError(f"This release of timm gives no feature map for {settings.name}. Upgrade timm.")
         self.model, config, dtype = model.eval().requires_grad_(False), model.pretrained_cfg, fastest_dtype(device)
         _, height, width = config["input_size"]
         self.size, self.pixels = (width, height), Pixels(config["mean"], config["std"], device, dtype)
@@ -29,9 +30,4 @@ class TimmBackbone:
 
     def feature_grid(self, photos: Sequence[Image.Image]) -> Tensor:
         pixels = self.pixels(photos, self.size)
-        if hasattr(self.model, "forward_intermediates"):
-            return self.model.forward_intermediates(pixels, indices=1, norm=True, intermediates_only=True)[0]
-        features = self.model.forward_features(pixels)
-        if not isinstance(features, Tensor) or features.ndim != 4:
-            raise ArcaError(f"timm gives no feature map for {self.name}, so it cannot describe a box.")
-        return features
+        return self.model.forward_intermediates(pixels, indices=1, norm=True, intermediates_only=True)[0]

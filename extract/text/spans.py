@@ -1,8 +1,10 @@
 """Finding each phrase's subject, as (first word, word after the last): by rules, by spaCy's parser, or whole."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
+import numpy as np
 from tqdm import tqdm
 
 from arca.cache.errors import ArcaError, unknown
@@ -24,25 +26,39 @@ def describe_spans(method: str) -> str:
     return method
 
 
-def subject_spans(phrases: Sequence[tuple[str, ...]], described: str) -> list[Span]:
-    if described == WHOLE:
-        return [(0, len(words)) for words in phrases]
-    unique = list(dict.fromkeys(phrases))
-    found = map(subject_span, unique) if described == RULES else _parse(unique, described)
-    spans = dict(zip(unique, found, strict=True))
-    return [spans[words] for words in phrases]
+class SubjectFinder:
+    def __init__(self, described: str, parser_folder: Path | None = None) -> None:
+        """`described` is from `describe_spans`. A parser is the installed one, unless its folder is given."""
+        self.method = described
+        self.parser = None if described in (RULES, WHOLE) else _load_parser(parser_folder or find_parser(described))
+
+    def __call__(self, phrases: Sequence[tuple[str, ...]]) -> np.ndarray:
+        """[B, 2]"""
+        unique = list(dict.fromkeys(phrases))
+        spans = dict(zip(unique, self._find(unique), strict=True))
+        return np.array([spans[words] for words in phrases], np.int32)
+
+    def _find(self, phrases: Sequence[tuple[str, ...]]) -> Iterable[Span]:
+        if not self.parser:
+            return map(subject_span, phrases) if self.method == RULES else ((0, len(words)) for words in phrases)
+        from spacy.tokens import Doc
+
+        documents = self.parser.pipe((Doc(self.parser.vocab, list(words)) for words in phrases), batch_size=512)
+        return map(_subject_chunk, tqdm(documents, "parse", len(phrases), unit="phrase", delay=1))
 
 
-def _parse(phrases: Sequence[tuple[str, ...]], described: str) -> list[Span]:
+def find_parser(described: str) -> Path:
     if (installed := describe_spans(PARSER)) != described:
         raise ArcaError(f"These phrases need the parser {described}, but {installed} is installed.")
+    return find_spacy_model(PARSER_MODEL)
+
+
+def _load_parser(folder: Path) -> Any:
+    folder = find_spacy_model(str(folder))
     import spacy
-    from spacy.tokens import Doc
 
     # Noun chunks need the tagger and the attribute ruler too, and are silently absent without them.
-    parser = spacy.load(find_spacy_model(PARSER_MODEL), exclude=["lemmatizer", "ner"])
-    documents = parser.pipe((Doc(parser.vocab, list(words)) for words in phrases), batch_size=512)
-    return [_subject_chunk(document) for document in tqdm(documents, "parse", len(phrases), unit="phrase")]
+    return spacy.load(folder, exclude=["lemmatizer", "ner"])
 
 
 def _subject_chunk(document: Any) -> Span:

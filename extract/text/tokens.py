@@ -25,6 +25,12 @@ def split_words(text: str) -> list[str]:
     return WORD.findall(unicodedata.normalize("NFKC", text).lower())
 
 
+def character_span(text: str, first_word: int, end_word: int) -> tuple[int, int]:
+    """Where those words stand in the text as it was given."""
+    spans = [match.span() for match in WORD.finditer(text) for _ in split_words(match[0])] or [(0, len(text))]
+    return spans[min(first_word, len(spans) - 1)][0], spans[min(end_word, len(spans)) - 1][1]
+
+
 def tokenize(texts: Sequence[str], limit: int, more_words: Iterable[str] = ()) -> Tokenized:
     whole = [split_words(text) for text in texts]
     phrases = [tuple(words[:limit]) for words in whole]

@@ -1,6 +1,7 @@
 """Frozen word vectors. Each source gives [V, C] float32 for a list of words, with zeros for those it does not know."""
 
 import re
+from codecs import BOM_UTF8
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -13,6 +14,8 @@ from arca.extract.sources import CONFIG, Family, Registry
 from arca.extract.text.spacy_models import META, find_spacy_model
 
 TOKENIZER, WEIGHTS = "tokenizer.json", "model.safetensors"
+LONGEST_WORD = 200  # bytes
+SPACY_FILES = [f"vocab/{name}" for name in ("vectors", "vectors.cfg", "key2row", "strings.json")]
 SPACY_NAME = re.compile(r"[a-z]{2,3}_[a-z]+_[a-z]+_(sm|md|lg)")
 TABLE = Family("arca.extract.text.vectors:EmbeddingTable", (CONFIG, TOKENIZER, WEIGHTS))
 
@@ -22,7 +25,7 @@ REGISTRY = Registry(
     families={
         **dict.fromkeys(["bert", "distilbert", "mpnet", "xlm-roberta"], TABLE),
         "glove": Family("arca.extract.text.vectors:GloveFile", ()),
-        "spacy": Family("arca.extract.text.vectors:SpacyVectors", ("vocab/vectors", "vocab/key2row")),
+        "spacy": Family("arca.extract.text.vectors:SpacyVectors", SPACY_FILES),
     },
 )
 
@@ -53,12 +56,12 @@ class EmbeddingTable:
         except Exception as error:  # tokenizers raises nothing narrower
             raise ArcaError(f"{folder} lacks a readable tokenizer and table of word embeddings: {error}") from error
         self.tokenizer.no_padding()
+        self.special = {number for number, token in self.tokenizer.get_added_tokens_decoder().items() if token.special}
 
     def vectors(self, words: Sequence[str]) -> np.ndarray:
-        special = {number for number, token in self.tokenizer.get_added_tokens_decoder().items() if token.special}
         vectors = np.zeros((len(words), self.table.shape[1]), np.float32)
         for row, encoding in enumerate(self.tokenizer.encode_batch(list(words), add_special_tokens=False)):
-            if words[row] and (pieces := [piece for piece in encoding.ids if piece not in special]):
+            if words[row] and (pieces := [piece for piece in encoding.ids if piece not in self.special]):
                 vectors[row] = self.table[pieces].mean(0)
         return vectors
 
@@ -67,36 +70,44 @@ class GloveFile:
     """A line for each word: the word, then its numbers. word2vec's, which begin with two counts, also serve."""
 
     def __init__(self, path: Path, settings: TextSettings) -> None:
-        self.path = path
+        """Only notes where each word's line starts: the files have gigabytes, of which few lines are wanted."""
+        self.path, self.lines = path, dict[bytes, tuple[int, int]]()
+        with path.open("rb") as file:
+            first = file.readline().removeprefix(BOM_UTF8)
+            fields = first.split()
+            has_counts = len(fields) == 2 and all(map(bytes.isdigit, fields))
+            self.width = int(fields[1]) if has_counts else len(fields) - 1
+            start = file.seek(file.tell() - (0 if has_counts else len(first)))
+            for number, line in enumerate(file, 1 + has_counts):
+                word, *rest = line[:LONGEST_WORD].split(None, 2) or [b""]
+                # A few of GloVe's entries are several words, such as "at name@domain.com".
+                if rest and rest[0][-1:].isdigit():
+                    self.lines.setdefault(word, (number, start))
+                start += len(line)
+        if self.width < 2 or not self.lines:
+            raise self._refusal(1, "a word and its numbers were expected")
 
     def vectors(self, words: Sequence[str]) -> np.ndarray:
-        rows, number = {word: row for row, word in enumerate(words) if word}, 1
-        try:
-            with self.path.open(encoding="utf-8-sig") as file:
-                first = file.readline().split()
-                has_counts = len(first) == 2 and all(map(str.isdigit, first))
-                width = int(first[1]) if has_counts else len(np.array(first[1:], float))
-                if width < 2:
-                    raise ValueError("a word and its numbers were expected")
-                vectors = np.zeros((len(words), width), np.float32)
-                file.seek(0)
-                for number, line in enumerate(file, 1):
-                    if line.strip() and (word := line.split(None, 1)[0]) in rows and not (has_counts and number == 1):
-                        values = line.split()[1:]
-                        if len(values) < width:
-                            raise ValueError(f"{len(values)} numbers, not {width}")
-                        if len(values) == width:  # if more, the word goes on after a space, as a few of GloVe's do
-                            vectors[rows.pop(word)] = np.asarray_chkfinite(values, np.float32)
-        except ValueError as error:
-            raise ArcaError(f"{self.path}, line {number}: not GloVe's format, as unzipped UTF-8 ({error}).") from None
+        vectors = np.zeros((len(words), self.width), np.float32)
+        with self.path.open("rb") as file:
+            for row, word in enumerate(words):
+                if place := self.lines.get(word.encode()):
+                    file.seek(place[1])
+                    try:
+                        vectors[row] = np.asarray_chkfinite(file.readline().split()[1:], np.float32).reshape(self.width)
+                    except ValueError:
+                        raise self._refusal(place[0], f"{self.width} numbers were expected") from None
         return vectors
+
+    def _refusal(self, line: int, cause: str) -> ArcaError:
+        return ArcaError(f"{self.path}, line {line}: not GloVe's format, as unzipped UTF-8 ({cause}).")
 
 
 class SpacyVectors:
     def __init__(self, vocab_folder: Path, settings: TextSettings) -> None:
         from spacy.vocab import Vocab
 
-        self.vocab = Vocab().from_disk(vocab_folder)
+        self.vocab = Vocab().from_disk(vocab_folder, exclude=["lookups"])
         if not self.vocab.vectors.size:
             raise ArcaError(f"The spaCy model {settings.name} has no word vectors. Those that end in _md and _lg do.")
 

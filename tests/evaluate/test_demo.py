@@ -12,12 +12,20 @@ def _few_photos(monkeypatch):
     monkeypatch.setattr(demo, "PHOTOS", {"train": 6, "val": 3})
 
 
-def test_the_demo_runs_and_prints_the_three_commands(arca, tmp_path, monkeypatch):
+def test_the_demo_runs_and_prints_its_commands(arca, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = arca("demo", "--out", "my demo")
     commands = [line for line in result.stdout.splitlines() if line.startswith("$ arca ")]
     assert result.exit_code == 0
-    assert [command.split()[2] for command in commands] == ["extract-features", "fit", "score-splits"]
+    assert [command.split()[2] for command in commands] == [
+        "extract-features",
+        "fit",
+        "score-splits",
+        "predict",
+        "report",
+    ]
+    assert (tmp_path / "my demo/prediction.jpg").exists()
+    assert (tmp_path / "my demo/report.html").exists()
     assert commands[0].endswith("--images 'my demo/photos' --out 'my demo/cache'")
     assert "only shows that things work" in result.stdout
     assert json.loads(arca("inspect", "my demo/cache", "--json").stdout)["splits"]["val"]["recall_at_k"] >= 80

@@ -9,6 +9,7 @@ import scenes
 from arca.cache import ArcaError
 from arca.cache.boxes import hits
 from arca.evaluate import inspect, label, score_splits
+from arca.evaluate.metrics import interval
 from arca.train import fit
 
 
@@ -34,22 +35,62 @@ def test_the_score_is_that_of_the_labels(scene_run, tmp_path):
     labels = read_labels(label(scene_run, out=tmp_path / "labels.jsonl", splits=["val"]))
     right = np.array([tuple(labelled["bbox"]) == row.bbox for labelled, row in zip(labels, truth, strict=True)])
 
-    def summary(flags):
-        return {"expressions": len(flags), "accuracy": round(100 * flags.mean(), 2), "recall_at_k": 100}
-
-    by_dataset = {"attribute": summary(right[0::2]), "relation": summary(right[1::2])}
+    val = score_splits(scene_run)["splits"]["val"]
     assert 0 < right.mean() < 1
-    seen = {"photos": 12, "photos_trained_on": 0, "detector_trained_on_photos": None}
-    assert score_splits(scene_run) == {
-        "splits": {"val": summary(right) | {"by_dataset": by_dataset} | seen},
-        "boxes_trained_on": 0,
-    }
+    for part, flags in [
+        (val, right),
+        (val["by_dataset"]["attribute"], right[::2]),
+        (val["by_dataset"]["relation"], right[1::2]),
+    ]:
+        assert (part["expressions"], part["accuracy"], part["recall_at_k"]) == (
+            len(flags),
+            round(100 * flags.mean(), 2),
+            100,
+        )
+    assert (val["photos"], val["photos_trained_on"], val["detector_trained_on_photos"]) == (12, 0, None)
+
+
+def test_the_interval_resamples_whole_photos():
+    right = np.repeat(np.arange(100) % 2, 10)
+    assert interval(right, np.arange(1000)) == pytest.approx([46.9, 53.1], abs=0.6)
+    assert interval(right, np.arange(1000) // 10) == pytest.approx([40.2, 59.8], abs=1.5)
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
+
+
+def test_another_models_predictions_are_scored_by_the_same_rules(arca, tmp_path):
+    truth = [{"image": f"{n:012}.jpg", "text": "left dog", "bbox": [0, 0, 100, 100], "split": "val"} for n in range(5)]
+    widths = {3: 50, 2: 60, 1: 80, 0: 95}
+    predicted = [
+        {"image": f"COCO_train2014_{n:012}.jpg", "text": "Left dog!", "bbox": [0, 0, w, 100]} for n, w in widths.items()
+    ]
+    test = [truth[4] | {"split": "test"}]
+    files = write_rows(tmp_path / "theirs.jsonl", predicted), write_rows(tmp_path / "truth.jsonl", truth + test)
+    result = arca("score-splits", *files, "--json")
+    expected = {"expressions": 5, "accuracy": 60, "accuracy_at_75": 40, "accuracy_at_90": 20, "mean_iou": 57}
+    assert list(splits := json.loads(result.stdout)["splits"]) == ["val"]
+    assert splits["val"].items() >= (expected | {"recall_at_k": None}).items()
+    assert "1 of 5 phrases have no prediction" in result.stderr
+    assert "60.0" in arca("score-splits", *files).stdout
+    assert "name the truth too" in arca("score-splits", files[0]).stderr
+
+
+@pytest.mark.parametrize("file_format", ["jsonl", "csv", "coco"])
+def test_a_runs_labels_score_as_the_run_does(scene_run, scene_cache, tmp_path, file_format):
+    for _ in range(2):  # predictions may be replaced
+        labels = label(scene_run, out=tmp_path / "labels", file_format=file_format)
+    ours, from_file = (score_splits(scored, scene_cache)["splits"]["val"] for scored in (scene_run, labels))
+    for key in ("expressions", "accuracy", "interval_95", "mean_iou"):
+        assert from_file[key] == ours[key]
 
 
 def test_a_target_that_no_anchor_covers_is_a_miss(scene_run, tmp_path):
     cache = edited_val(tmp_path, lambda number, row: {"bbox": (0, 0, 400, 200)} if row.dataset == "relation" else {})
     val = score_splits(scene_run, cache)["splits"]["val"]
-    assert val["by_dataset"]["relation"] == {"expressions": 12, "accuracy": 0, "recall_at_k": 0}
+    assert val["by_dataset"]["relation"].items() >= {"expressions": 12, "accuracy": 0, "recall_at_k": 0}.items()
     assert val["recall_at_k"] == inspect(cache)["splits"]["val"]["recall_at_k"] == 50
 
 

@@ -12,8 +12,8 @@ import scenes
 from arca.cache import ArcaError
 from arca.cache.shards import ShardFolder
 from arca.evaluate import score_splits, sweep
+from arca.evaluate.csv_files import write_csv
 from arca.evaluate.sweeps.space import Range, parse_space
-from arca.evaluate.sweeps.summaries import write_csv
 from arca.evaluate.sweeps.trials import Judge
 from arca.train import fit, fitting, loop
 from arca.train.runs import Run
@@ -91,7 +91,7 @@ def test_trials_are_reused_unless_the_code_or_the_data_differ(tmp_path, epochs_t
     assert [fits(cache, values) for values in ([2, 3], [2, 3], [3, "4", 4])] == [2, 0, 1]
     assert fits(rewritten(tmp_path / "train", lambda number, row: {"text": "cup"} if number == 9 else {}), [2]) == 1
     assert fits(rewritten(tmp_path / "val", lambda number, row: {} if number else {"bbox": (1, 1, 9, 9)}), [2]) == 1
-    monkeypatch.setattr(fitting, "code_digest", lambda: "edited")
+    monkeypatch.setattr(fitting, "CODE_SHA256", "edited")
     assert fits(cache, [2]) == 1
 
 
@@ -102,6 +102,24 @@ def test_workers_survive_a_trial_that_raises_and_one_that_dies(arca, scene_cache
     notes = {row["values"]["fate"]: row["note"][:24] for row in rows}
     assert notes == {"live": "", "die": "failed: Its process died", "raise": "failed: KeyError('raise'"}
     assert 'fate = "live"' in (tmp_path / "sweep/best.toml").read_text()
+
+
+def test_trials_after_an_edit_are_not_mixed_with_those_before(scene_cache, tmp_path, monkeypatch):
+    (extension := tmp_path / "fragile.py").write_text(FRAGILE)
+    monkeypatch.setattr(Run, "save_metrics", lambda *_: extension.write_text(FRAGILE + "# edited"))
+    (row,) = sweep(scene_cache, out=tmp_path / "sweep", seeds=2, extension=extension, **QUICK)["settings"]
+    assert (row["seeds"], row["note"]) == (1, "failed: The code was edited while the sweep ran. Run it again.")
+
+
+def test_other_files_are_left_alone_and_boxes_are_marked(scene_cache, tmp_path):
+    (tmp_path / "sweep.json").write_text("{}")
+    with pytest.raises(ArcaError, match="is not a sweep"):
+        sweep(scene_cache, out=tmp_path, **QUICK)
+    sweep(scene_cache, out=(out := tmp_path / "sweep"), vary={"prototypes": [2]}, **QUICK)
+    (out / "plot-mine.png").touch()
+    result = sweep(scene_cache, out=out, vary={"box_budget": [9]}, all_splits=True, **QUICK)
+    assert {path.name for path in out.glob("*.png")} == {"plot-mine.png", "plot-box_budget.png"}
+    assert {row["boxes_trained_on"] for row in [*result["settings"], *result["splits"]]} == {9}
 
 
 def test_an_ablation_changes_one_thing_at_a_time(arca, scene_cache, tmp_path):
@@ -145,7 +163,7 @@ def test_a_test_split_is_reported_but_never_ranks(tmp_path):
     true, false = result("true", {}), result("false", {"bbox": (0, 0, 400, 200)})
     assert true["settings"] == false["settings"]
     assert [row["mean"] for row in false["splits"] if row["split"] == "test"] == [0, 0]
-    assert (tmp_path / "sweep/splits.csv").read_text().startswith("dataset,split,mean,spread\nattribute,test,0")
+    assert (tmp_path / "sweep/splits.csv").read_text().startswith("dataset,split,mean,spread,photos_trained_on,")
 
 
 def test_without_boxes_or_splits_held_out_photos_rank_by_retrieval(tmp_path):
@@ -166,6 +184,7 @@ def test_without_boxes_or_splits_held_out_photos_rank_by_retrieval(tmp_path):
         ("protoypes=1,2", "Did you mean 'prototypes'"),
         ("prototypes=1,many", "prototypes: .*integer"),
         ("seed=1,2", "Use --seeds"),
+        ("datasets=attribute,relation", "rank on different rows"),
         ("dropout=0..0.5", "needs a search"),
     ],
 )

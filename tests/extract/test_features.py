@@ -17,11 +17,11 @@ from project import features_of, noise_photo, snapshot
 @pytest.fixture
 def work(monkeypatch):
     """Returns the models loaded and the number of photos decoded since it was last called."""
-    events, load, load_photo = [], Registry.load, workers.load_photo
+    events, load, load_photo = [], Registry.load, workers.load_surveyed
     monkeypatch.setattr(
         Registry, "load", lambda self, model, *rest: events.append(model.name) or load(self, model, *rest)
     )
-    monkeypatch.setattr(workers, "load_photo", lambda *arguments: events.append("photos") or load_photo(*arguments))
+    monkeypatch.setattr(workers, "load_surveyed", lambda *arguments: events.append("photos") or load_photo(*arguments))
 
     def since():
         counts = Counter(events)

@@ -93,17 +93,10 @@ def test_owlv2s_boxes_come_back_from_the_padded_square(models):
     assert not found.objectness[0, 3 * 6 :].any()
 
 
-@pytest.mark.parametrize("name", ["timm-pit", "timm-older"])
-def test_timm_gives_a_grid_whatever_the_model_returns(models, name):
+@pytest.mark.parametrize(("name", "side"), [("timm-pit", 7), ("timm-two-branches", 14)])
+def test_timm_gives_a_grid_whatever_the_model_returns(models, name, side):
     expert = experts.REGISTRY.load(settings(models, expert=name).experts[0], CPU)
-    assert expert.feature_grid([noise_photo(0)]).shape[2:] == (7, 7)
-
-
-def test_a_timm_model_without_a_feature_map_is_refused(models):
-    with pytest.raises(ArcaError, match="no feature map"):
-        experts.REGISTRY.load(settings(models, expert="timm-two-branches").experts[0], CPU).feature_grid(
-            [noise_photo(0)]
-        )
+    assert expert.feature_grid([noise_photo(0)]).shape[2:] == (side, side)
 
 
 def test_timms_own_names_are_hub_ids(monkeypatch):

@@ -47,7 +47,7 @@ def test_a_long_phrase_is_cut_and_its_subject_stays_inside():
     phrases = tokenize(["dog", "on the far left " * 5 + "dog"], 15)
     assert phrases.cut.tolist() == [False, True]
     assert (phrases.tokens > 0).sum(1).tolist() == [1, 15]
-    assert spans.subject_spans(phrases.phrases, "rules") == [(0, 1), (0, 15)]
+    assert spans.SubjectFinder("rules")(phrases.phrases).tolist() == [[0, 1], [0, 15]]
 
 
 def test_a_word_is_the_mean_of_its_pieces(models):
@@ -71,7 +71,7 @@ def test_glove_from_a_text_file(tmp_path, start, line_end):
 
 
 @pytest.mark.parametrize(
-    ("content", "line"), [(b"the 1 2\ndog 3", 2), (b"PK\x03\x04\xff", 1), (b"a b c", 1), (b"dog nan 1", 1), (b"", 1)]
+    ("content", "line"), [(b"the 1 2\ndog 3", 2), (b"PK\x03\x04\xff", 1), (b"a b c", 1), (b"dog 1 nan", 1), (b"", 1)]
 )
 def test_what_is_not_glove_is_refused(tmp_path, content, line):
     (tmp_path / "glove.txt").write_bytes(content)
@@ -102,7 +102,7 @@ def test_a_missing_spacy_model_gives_the_install_command(monkeypatch):
 @pytest.mark.usefixtures("parser_model")
 def test_the_parsers_chunk_or_else_the_whole_phrase():
     phrases = [tuple(text.split()) for text in ("behind the car a tall man is running", "second from left", "")]
-    assert spans.subject_spans(phrases, spans.describe_spans("parser")) == [(3, 6), (0, 3), (0, 0)]
+    assert spans.SubjectFinder(spans.describe_spans("parser"))(phrases).tolist() == [[3, 6], [0, 3], [0, 0]]
 
 
 def test_multilingual_words_take_the_whole_phrase_as_subject(project):

@@ -141,7 +141,6 @@ SAVERS = {
     "timm-vit": partial(save_timm, architecture="test_vit"),
     "timm-channels-last": partial(save_timm, architecture="test_mambaout"),
     "timm-pit": partial(save_timm, architecture="pit_ti_224"),
-    "timm-older": partial(save_timm, architecture="dla46_c"),
     "timm-two-branches": partial(save_timm, architecture="crossvit_tiny_240"),
     "bert": save_bert,
     "other-detr": save_detr,

@@ -44,6 +44,13 @@ def test_a_loss_trains_with_its_settings_and_predictions_need_no_file(scene_cach
     assert score_splits(run)["splits"]["val"]["expressions"] == 24
 
 
+def test_it_may_import_its_neighbours_and_tie_weights(scene_cache, tmp_path):
+    (tmp_path / "my_constants.py").write_text("START = 7.0")
+    source = "import my_constants" + LOSS.replace("self.value = ", "self.value = self.twin = ")
+    weights = Run(fitted(scene_cache, tmp_path, source.replace("zeros(())", "tensor(my_constants.START)"))[0]).weights()
+    assert weights["extension.twin"] == weights["extension.value"] == pytest.approx(7, abs=0.1)
+
+
 def test_a_module_is_run_only_when_the_user_names_its_very_file(scene_cache, tmp_path):
     run, file = fitted(scene_cache, tmp_path, MODULE)
     assert label(run, out=tmp_path / "labels.jsonl", extension=file).read_text()
@@ -61,6 +68,8 @@ def test_a_module_is_run_only_when_the_user_names_its_very_file(scene_cache, tmp
     [
         ("import torch", {}, "one subclass of arca.train.Extension, not 0"),
         (LOSS.replace("goal", "width"), {}, "settings width, which the recipe has too"),
+        (LOSS.replace("Settings(Extension.Settings)", "Settings"), {}, r"class Settings\(Extension\.Settings\)"),
+        ("import torch\ntorch.nonesuch", {}, r"mine\.py, line 2: AttributeError"),
         (LOSS, {"gaol": 1}, "no setting 'gaol'. Did you mean 'goal'"),
         (LOSS, {"goal": "far"}, "goal: .*number"),
     ],

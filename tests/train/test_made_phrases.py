@@ -59,7 +59,7 @@ NO_CLASSES = scenes.SETTINGS.model_copy(
 
 @pytest.mark.parametrize(
     ("text", "settings", "reason"),
-    [("der Hund in der Mitte", scenes.SETTINGS, "do not look English"), ("left dog", NO_CLASSES, "has no classes")],
+    [("cup in der Mitte", scenes.SETTINGS, "do not look English"), ("left dog", NO_CLASSES, "has no classes")],
 )
 def test_none_are_made_where_they_would_mislead(arca, tmp_path, text, settings, reason):
     cache = scenes.write_cache(tmp_path / "cache", retold(scenes.generate(train=4, val=0), text), settings=settings)

@@ -30,6 +30,7 @@ def test_pooled_data_sets_do_not_leak_and_one_alone_is_whole(arca, cache, datase
     run = cache.with_name("run")
     report = arca("fit", cache, "--out", run, "--epochs", 1, *(f"--dataset={name}" for name in datasets)).stderr
     assert ("Leaving out 4 of 12 train rows" in report) == (not datasets)
+    assert ("train photos are also in a val or test split" in report) == (datasets != ["refcoco"])
     assert json.loads((run / "run.json").read_text())["expressions"] == expressions
     splits = score_splits(run)["splits"]
     assert (splits["val"]["photos_trained_on"], splits["test"]["photos_trained_on"]) == (val_seen, test_seen)

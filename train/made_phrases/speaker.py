@@ -18,7 +18,10 @@ logger = logging.getLogger(__name__)
 
 FACT_COUNTS = (0, 1, 1, 1, 1, 1, 2, 2, 2, 2)
 PRONOUN_SHARE, ARTICLE_SHARE, FILLER_SHARE = 0.05, 0.15, 0.3
-ENGLISH_SHARE = 0.3  # phrases are English if this many of their words are basic English ones
+# Phrases are English if enough of their words are basic ones that its neighbours do not share.
+SHARED_WORDS = "a an in on of to is was man hat orange pink beige top front jacket shirt shorts baby by under over"
+ENGLISH_WORDS = (wordings.all_words([wordings.PERSON]) | LINKS | ARTICLES) - {wordings.PERSON, *SHARED_WORDS.split()}
+ENGLISH_SHARE = 0.15
 
 
 class MadePhrases(NamedTuple):
@@ -122,9 +125,9 @@ def speaker_for(cache: Cache, rows: Expressions, per_photo: int) -> Speaker | No
     words = wordings.all_words(classes)
     if not per_photo:
         return None
-    if not classes:
+    if all(name.startswith("LABEL_") for name in classes):  # or only transformers' placeholders
         reason = "the detector has no classes"
-    elif tokens.size and _among(cache, words | LINKS | ARTICLES)[tokens].mean() < ENGLISH_SHARE:
+    elif tokens.size and _among(cache, ENGLISH_WORDS)[tokens].mean() < ENGLISH_SHARE:
         reason = "the phrases do not look English"
     elif not words <= set(cache.words.words.tolist()):
         reason = "the cache lacks some of their words. Run extract-features again to add those"

@@ -1,9 +1,9 @@
 """The whole head: from a batch to the vectors whose similarities the losses and inference read."""
 
-from torch import nn
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from arca.train.data import Batch, InputWidths
+from arca.train.data import Batch, InputWidths, Scenes
 from arca.train.extensions import Extension
 from arca.train.model.cues import BoxCue, ColourCue, log_prior
 from arca.train.model.enhancer import AttributeEnhancer
@@ -31,9 +31,7 @@ class Arca(nn.Module):
 
     def forward(self, batch: Batch) -> Encoding:
         recipe, scenes = self.recipe, batch.scenes
-        routed = sum((cue(scenes) for cue in self.cues), start=self.routing(scenes.anchors, scenes.experts))
-        if self.extension:
-            routed = self.extension.anchors(routed, scenes)
+        routed = self.route(scenes)
         anchors = self.enhancer(routed) if self.enhancer else routed
         relations = self.relations(routed, pair_geometry(scenes.boxes_xyxy, scenes.sizes)) if self.relations else None
 
@@ -43,3 +41,8 @@ class Arca(nn.Module):
         if recipe.cosine_scale:
             subjects, anchors = recipe.cosine_scale * normalize(subjects, dim=-1), normalize(anchors, dim=-1)
         return Encoding(sentences, subjects, anchors, relations, log_prior(scenes) if recipe.prior else None)
+
+    def route(self, scenes: Scenes) -> Tensor:
+        """ã [P, K, D]"""
+        routed = sum((cue(scenes) for cue in self.cues), start=self.routing(scenes.anchors, scenes.experts))
+        return self.extension.anchors(routed, scenes) if self.extension else routed

@@ -15,7 +15,10 @@ class AttributeEnhancer(nn.Module):
 
     def forward(self, anchors: Tensor) -> Tensor:
         """â [..., D] from ã [..., D]."""
-        gamma = (anchors @ self.prototypes.T).softmax(-1)
-        attributes = gamma @ self.prototypes  # Eq. 5
+        attributes = self.weights(anchors) @ self.prototypes  # Eq. 5
         g = self.gate(torch.cat([anchors, attributes], -1)).sigmoid()
         return self.norm(g * attributes + (1 - g) * anchors)  # Eq. 6
+
+    def weights(self, anchors: Tensor) -> Tensor:
+        """γ [..., N]"""
+        return (anchors @ self.prototypes.T).softmax(-1)

@@ -1,0 +1,60 @@
+"""The formats in which `label` writes its rows."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from arca.cache import ArcaError
+from arca.cache.files import digest, publish
+from arca.evaluate.csv_files import write_csv
+from arca.extract.annotations import read_annotations
+from arca.extract.annotations.corrections import ATTRIBUTES
+
+Label = Mapping[str, Any]  # a row in the project's own format
+Sizes = Mapping[str, Sequence[int]]  # each photo's width and height
+
+
+def write_json_lines(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
+    publish(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in labels))
+
+
+def write_table(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
+    rows = ([row["image"], row["text"], *row["bbox"], row["split"], row["dataset"], row["score"]] for row in labels)
+    write_csv(path, [["image", "text", *"xywh", "split", "dataset", "score"], *rows])
+
+
+def write_coco(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
+    """One category, with the phrase among each box's `attributes`, where CVAT and FiftyOne both look."""
+    ids = {name: number for number, name in enumerate(dict.fromkeys(row["image"] for row in labels), 1)}
+    images = [{"id": ids[name], "file_name": name, "width": sizes[name][0], "height": sizes[name][1]} for name in ids]
+    annotations = [
+        {"id": number, "image_id": ids[row["image"]], "category_id": 1, "iscrowd": 0, "segmentation": []}
+        | {"bbox": row["bbox"], "area": row["bbox"][2] * row["bbox"][3], "score": row["score"]}
+        | {"attributes": {key: row[key] for key in ATTRIBUTES}}
+        for number, row in enumerate(labels, 1)
+    ]
+    info = {"description": "Boxes predicted by arca", "version": digest([json.dumps(annotations)])[:16]}
+    categories = [{"id": 1, "name": "referent", "supercategory": ""}]
+    content = {"info": info, "licenses": [], "categories": categories, "images": images, "annotations": annotations}
+    publish(path, json.dumps(content))
+
+
+WRITERS = {"jsonl": write_json_lines, "csv": write_table, "coco": write_coco}
+
+
+def require_replaceable(path: Path) -> None:
+    """Earlier predictions can be made again. Anything else may be someone's annotations, or their corrections."""
+    if path.exists() and not (path.is_file() and (not path.stat().st_size or _holds_predictions(path))):
+        raise ArcaError(f"{path} exists, and holds something other than predictions. Choose another --out.")
+
+
+def _holds_predictions(path: Path) -> bool:
+    with suppress(ValueError):
+        content = json.loads(path.read_bytes())
+        if isinstance(content, dict) and "annotations" in content:  # tools keep the score of a box that was moved
+            return digest([json.dumps(content["annotations"])])[:16] in str(content.get("info"))
+    with suppress(ArcaError):
+        return all(row.score is not None for row in read_annotations([path]))
+    return False

@@ -1,0 +1,101 @@
+"""The report's pictures, as data URIs."""
+
+import base64
+from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from PIL import Image, ImageOps
+from tqdm import tqdm
+
+from arca.cache.errors import ArcaError, listing
+from arca.cache.files import file_digest
+from arca.cache.tables import Photos
+from arca.evaluate.reports.verdicts import Judged
+from arca.extract.photos import load_surveyed
+from arca.train.data import in_batches
+from arca.train.runs import Metrics
+
+LARGEST, SMALLEST, AREA_BUDGET = 480, 256, 10**8  # thumbnails shrink as they grow many, so that the page stays light
+CROPS, CROP_SIDE, MOST_PROTOTYPES = 6, 72, 100
+
+
+def thumbnails(photos: Photos, folder: Path) -> list[bytes]:
+    if absent := [folder / name for name in photos.names.tolist() if not (folder / name).is_file()]:
+        raise ArcaError(f"{len(absent):,} of {len(photos):,} photos are missing. Check --images.{listing(absent)}")
+    side = int(np.clip((AREA_BUDGET / len(photos)) ** 0.5, SMALLEST, LARGEST))
+
+    def thumbnail(row: int) -> bytes:
+        if not photos.ids[row].startswith(file_digest(path := folder / photos.names[row])[:32]):
+            raise ArcaError(f"{path} has changed since it was extracted. Run extract-features again.")
+        image = load_surveyed(photos, row, folder)
+        image.thumbnail((side, side))
+        return _jpeg(image)
+
+    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+        return list(tqdm(pool.map(thumbnail, range(len(photos))), "thumbnails", len(photos), unit="photo", leave=False))
+
+
+def data_uri(content: bytes, kind: str = "jpeg") -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def training_curves(histories: Mapping[str, Sequence[Metrics]]) -> str | None:
+    from matplotlib.figure import Figure
+    from matplotlib.ticker import MaxNLocator
+
+    titles = {"loss": "Loss", "val_accuracy": "Val accuracy (%)"}
+    shown = [key for key in titles if any(key in epoch for history in histories.values() for epoch in history)]
+    if not shown:
+        return None
+    figure = Figure(figsize=(5 * len(shown), 3), layout="constrained")
+    for key, axes in zip(shown, figure.subplots(1, len(shown), squeeze=False)[0], strict=True):
+        axes.set(title=titles[key], xlabel="Epoch", yscale="symlog" if key == "loss" else "linear")
+        axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+        axes.spines[["top", "right"]].set_visible(False)
+        for history in histories.values():
+            axes.plot([epoch["epoch"] for epoch in history], [epoch.get(key) for epoch in history], marker=".")
+    if len(histories) > 1:
+        axes.legend(axes.lines, [name.replace("$", r"\$") for name in histories], frameon=False)
+    figure.savefig(content := BytesIO(), format="svg")
+    return data_uri(content.getvalue(), "svg+xml")
+
+
+def prototype_strips(judged: Judged, sizes: np.ndarray, jpegs: Mapping[int, bytes]) -> list[dict[str, Any]]:
+    """For the most used prototypes, the anchors that give them most weight, each from another photo of `jpegs`."""
+    if not judged.model.enhancer:
+        return []
+    photos = np.array(list(jpegs))
+    fractions = judged.anchors.boxes_xyxy[photos] / np.tile(sizes[photos], 2)[:, None]
+    objectness, areas = judged.anchors.objectness[photos], (fractions[..., 2:] - fractions[..., :2]).prod(2)
+    worth_a_look = (objectness >= 0.7 * objectness.max(1, keepdims=True)) & (areas > 0.02)
+    weights = _prototype_weights(judged, photos) * worth_a_look[..., None]
+    best, anchors, use = weights.max(1), weights.argmax(1), weights.sum((0, 1)) / max(1, worth_a_look.sum())
+    strips = []
+    for prototype in np.argsort(-use)[:MOST_PROTOTYPES].tolist():
+        strip = Image.new("RGB", (CROPS * CROP_SIDE, CROP_SIDE), "white")
+        for place, photo in enumerate(np.argsort(-best[:, prototype])[:CROPS]):
+            image = Image.open(BytesIO(jpegs[photos[photo]]))
+            box = fractions[photo, anchors[photo, prototype]] * np.tile(image.size, 2)
+            crop = image.crop((*np.floor(box[:2]), *np.ceil(box[2:])))
+            strip.paste(ImageOps.fit(crop, (CROP_SIDE - 2, CROP_SIDE), centering=(0.5, 0.2)), (place * CROP_SIDE, 0))
+        strips.append({"number": prototype, "use": 100 * use[prototype], "picture": data_uri(_jpeg(strip))})
+    return strips
+
+
+@torch.inference_mode()
+def _prototype_weights(judged: Judged, photos: np.ndarray) -> np.ndarray:
+    """Eq. 5's γ [P, K, N]."""
+    model, examples = judged.model, judged.examples
+    assert model.enhancer
+    batches = (examples.scenes.take(torch.as_tensor(some, device=examples.device)) for some in in_batches(photos, 256))
+    return torch.cat([model.enhancer.weights(model.route(scenes)) for scenes in batches]).cpu().numpy()
+
+
+def _jpeg(image: Image.Image) -> bytes:
+    image.save(content := BytesIO(), "JPEG", quality=70)
+    return content.getvalue()

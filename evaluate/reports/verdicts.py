@@ -1,0 +1,94 @@
+"""A run's answer to each phrase, and why it is right or wrong."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from arca.cache import Cache
+from arca.cache.boxes import IOU_THRESHOLD, hits
+from arca.cache.files import PathLike
+from arca.cache.tables import PADDING, Anchors, Expressions
+from arca.evaluate.grounding import Predictions, examples_for, ground
+from arca.evaluate.metrics import Outcomes, overlaps
+from arca.train.data import Examples
+from arca.train.model import Arca
+from arca.train.runs import Run
+
+VERDICTS = (
+    "Right",
+    "No anchor covered the target",
+    "Right class, wrong one",
+    "Wrong class",
+    "Another anchor",
+    "No box",
+)
+RIGHT, UNCOVERED, WRONG_ONE, WRONG_CLASS, ANOTHER, UNSCORED = range(len(VERDICTS))
+LENGTHS = {"1 to 2 words": 1, "3 to 4 words": 3, "5 to 7 words": 5, "8 words or more": 8}  # with their lower ends
+SIZES = {"Under 5% of the photo": 0, "5 to 15%": 0.05, "15 to 30%": 0.15, "Over 30%": 0.3}
+
+
+@dataclass(frozen=True)
+class Judged:
+    run: Run
+    model: Arca
+    examples: Examples
+    anchors: Anchors  # of the examples' photos
+    predictions: Predictions
+    outcomes: Outcomes
+    verdicts: np.ndarray  # [B] positions in VERDICTS
+
+
+def judge(run: Run, cache: Cache, rows: Expressions, extension: PathLike | None, device: torch.device) -> Judged:
+    model, examples = run.load_model(device, extension), examples_for(run, cache, rows, device)
+    predictions, anchors = ground(model, examples), cache.anchors(examples.photo_ids)
+    covering = hits(anchors.boxes_xyxy[examples.photos], rows.boxes_xyxy[:, None])
+    # Annotations have no classes. The target's is that of the most confident anchor that covers it.
+    target = anchors.classes[examples.photos, (covering * (1 + anchors.objectness[examples.photos])).argmax(1)]
+    outcomes = Outcomes(overlaps(predictions.boxes_xyxy, rows.boxes_xyxy), examples.photos, np.asarray(covering.any(1)))
+    causes = {
+        UNSCORED: ~rows.has_true_box,
+        RIGHT: outcomes.ious > IOU_THRESHOLD,
+        UNCOVERED: ~covering.any(1),
+        ANOTHER: np.full(len(rows), not cache.settings.detector.classes),
+        WRONG_ONE: anchors.classes[examples.photos, predictions.anchors] == target,
+    }
+    verdicts = np.select(list(causes.values()), list(causes), WRONG_CLASS)
+    return Judged(run, model, examples, anchors, predictions, outcomes, verdicts)
+
+
+def score_tables(rows: Expressions, photo_sizes: np.ndarray, runs: list[Judged]) -> dict[str, Any]:
+    """For each way of grouping the rows that have a box: each group's summary by each run."""
+    shares = (rows.boxes_xyxy[:, 2:] - rows.boxes_xyxy[:, :2]).prod(1) / photo_sizes.prod(1)
+    splits = {name: rows.splits == name for name in dict.fromkeys(rows.splits.tolist())}
+    datasets = sorted(set(rows.datasets.tolist()))
+    groupings = {
+        "Split": splits,
+        "Data set": {
+            f"{name} {split}": splits[split] & (rows.datasets == name) for name in datasets for split in splits
+        },
+        "Phrase length": _bins((rows.tokens != PADDING).sum(1), LENGTHS),
+        "Object size": _bins(shares, SIZES),
+    }
+    return {
+        title: {
+            name: [run.outcomes.take(scored).summary() for run in runs]
+            for name, among in groups.items()
+            if (scored := among & rows.has_true_box).any()
+        }
+        for title, groups in groupings.items()
+        if rows.has_true_box.any()
+    }
+
+
+def verdict_table(runs: list[Judged]) -> dict[str, list[float]]:
+    """Each run's percentages, of the rows that have a box."""
+    counts = np.array([np.bincount(run.verdicts, minlength=len(VERDICTS))[:UNSCORED] for run in runs])
+    shares = 100 * counts / counts.sum(1, keepdims=True).clip(min=1)
+    return {name: column.tolist() for name, column in zip(VERDICTS, shares.T, strict=False) if column.any()}
+
+
+def _bins(values: np.ndarray, lower_ends: dict[str, Any]) -> dict[str, np.ndarray]:
+    numbers = np.digitize(values, list(lower_ends.values())) - 1
+    return {name: numbers == number for number, name in enumerate(lower_ends)}

@@ -1,0 +1,113 @@
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+
+from arca.cache import ArcaError
+from arca.evaluate import Grounder, draw, export, label, predict
+from arca.evaluate.drawing import PALETTE
+from arca.extract.annotations import read_annotations
+from arca.extract.encoder import PhotoEncoder
+from arca.train import fit
+from project import Project, noise_photo
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory, models):
+    """A project whose cache is gone, with its run and its labels."""
+    project = Project(tmp_path_factory.mktemp("fitted"), models)
+    run = fit(project.extract(), out=project.root / "run", epochs=2, settings={"train_words": True})
+    labels = read_annotations([label(run, out=project.root / "labels.jsonl")])
+    shutil.rmtree(project.cache)
+    return project, run, labels
+
+
+@pytest.fixture(scope="module")
+def grounder(fitted):
+    return Grounder(fitted[1], device="cpu")
+
+
+def test_it_picks_what_label_picks(fitted, grounder):
+    project, _, labels = fitted
+    found = [grounder(project.photos / row.image, row.text) for row in labels]
+    assert [each.bbox for each in found] == [row.bbox for row in labels]
+    assert [each.score for each in found] == pytest.approx([row.score for row in labels], abs=2e-4)
+
+
+def test_a_photo_in_any_form_gives_the_same_and_is_encoded_once(grounder, tmp_path, monkeypatch):
+    encoded, anchors = [], PhotoEncoder.anchors
+    monkeypatch.setattr(PhotoEncoder, "anchors", lambda *arguments: encoded.append(1) or anchors(*arguments))
+    upright, exif, path = noise_photo(20), Image.Exif(), tmp_path / "phone.png"
+    exif[0x0112] = 6
+    upright.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif)
+    forms = [path, str(path), Image.open(path), upright, np.array(upright), np.array(upright) / 255]
+    assert len({grounder(photo, "an unseen aardvark") for photo in forms}) == 1
+    assert len(encoded) == 2  # the file, and then the pixels
+
+    before = grounder(path, "dog")
+    noise_photo(21).save(path)
+    assert grounder(path, "dog") != before
+
+
+def test_a_grounding_has_its_subject_its_partner_and_its_alternatives(grounder):
+    (found,) = grounder(noise_photo(0), ["On the left: a  BIG Dog, near the cup"])
+    scores = [found.score, *(thing.score for thing in found.alternatives)]
+    assert (found.subject, found.class_name in ("cat", "dog", "cup")) == ("BIG Dog", True)
+    assert found.related in found.alternatives
+    assert scores == sorted(scores, reverse=True)
+    assert sum(scores) == pytest.approx(1, abs=1e-3)
+
+
+@pytest.mark.parametrize(
+    ("photo", "phrase", "message"),
+    [
+        ("nowhere.jpg", "dog", "nowhere.jpg: No such file"),
+        (np.zeros((3, 60, 80), np.uint8), "dog", "height x width x 3.*3 x 60 x 80"),
+        (np.full((60, 80, 3), 255.0), "dog", "floats from 0 to 1"),
+        (noise_photo(0), "?!", "has no word"),
+    ],
+)
+def test_a_mistake_is_named(grounder, photo, phrase, message):
+    with pytest.raises(ArcaError, match=message):
+        grounder(photo, phrase)
+
+
+@pytest.mark.parametrize("size", [(96, 64), (4000, 3000), (900, 3)])
+def test_the_box_is_drawn_where_it_is(grounder, size):
+    photo = grounder.encode(noise_photo(0, size))
+    found = grounder(photo, "dog " * 40)
+    drawing = draw(photo, [found])
+    x, y, w, h = np.array(found.bbox) * np.tile(np.divide(drawing.size, size), 2)
+    assert drawing.getpixel((int(x + w - 2), int(y + h - 1))) == Image.new("RGB", (1, 1), PALETTE[0]).getpixel((0, 0))
+
+
+def test_the_command_prints_and_draws_but_replaces_no_photo(arca, fitted, tmp_path):
+    project, run, labels = fitted
+    command = "predict", run, project.photos / "0.png", "left dog", "[red]cup", "--top", 2
+    first, _ = json.loads(arca(*command, "--json", "--draw", tmp_path / "drawn.jpg").stdout)
+    assert (first["text"], tuple(first["bbox"]), len(first["alternatives"])) == ("left dog", labels[0].bbox, 1)
+    assert "[red]cup" in arca(*command, "--draw", tmp_path / "drawn.jpg").stdout
+    assert "is not an earlier drawing" in arca(*command, "--draw", project.photos / "1.png").stderr
+
+
+@pytest.mark.parametrize("kind", ["folders", "files"])
+def test_an_export_needs_nothing_else(request, project, tmp_path, kind):
+    originals = tmp_path / "originals"
+    options = {"experts": [str(shutil.copytree(project.models["dinov2"], originals / "expert"))]}
+    if kind == "folders":
+        copies = {"detector": "detr", "words": "bert"}
+        options |= {key: str(shutil.copytree(project.models[name], originals / name)) for key, name in copies.items()}
+    else:
+        request.getfixturevalue("parser_model")
+        (originals / "glove.txt").write_text("left 1 2 4\ndog 3 1 0\n")
+        options |= {"words": str(originals / "glove.txt"), "spans": "parser"}
+    run = fit(project.extract(**options), out=originals / "run", epochs=1)
+    question = project.photos / "0.png", ["the left dog sleeps"]
+    expected, exported = predict(run, *question), export(run, out=tmp_path / "export")
+    with pytest.raises(ArcaError, match="export exists"):
+        export(run, out=exported)
+    shutil.rmtree(originals)
+    request.getfixturevalue("monkeypatch").setattr("arca.extract.text.spans.PARSER_MODEL", "not_installed")
+    assert predict(export(exported, out=tmp_path / "again").rename(tmp_path / "moved"), *question) == expected

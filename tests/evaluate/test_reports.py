@@ -1,0 +1,126 @@
+import dataclasses
+import os
+import shutil
+
+import numpy as np
+import pytest
+import torch
+from playwright.sync_api import sync_playwright
+
+import scenes
+from arca.cache import ArcaError, Cache
+from arca.evaluate import label, report, score_splits
+from arca.evaluate.reports import verdicts
+from arca.extract.annotations import read_annotations
+from arca.train import fit
+from arca.train.runs import Run
+from project import Project
+
+MARKUP = '</script><img src="missing.png" onerror="document.title=1"> {{ 7 * 7 }} zebra'
+
+
+@pytest.fixture(scope="module")
+def fitted(tmp_path_factory, models):
+    project = Project(tmp_path_factory.mktemp("report"), models)
+    for number in range(6, 18):
+        project.add_photo(number, "val")
+    project.rows[-1] |= {"text": MARKUP, "dataset": "<i>odd</i>", "split": "test"}
+    cache = project.extract()
+    return project, [
+        fit(cache, out=project.root / name, epochs=2, settings={"relation_encoder": name == "full"})
+        for name in ("full", "<b>flat")
+    ]
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")) and not os.environ.get("ARCA_REQUIRE_ALL_TESTS"):
+        pytest.skip("needs chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium or "chromium")
+
+
+@pytest.fixture
+def open_page(browser):
+    """Any error on the console, and any request for another file, fails the test."""
+    page, troubles = browser.new_page(), []
+    page.on("console", lambda message: troubles.append(message.text))
+    page.on("pageerror", troubles.append)
+    page.on(
+        "request",
+        lambda request: (
+            request.url.startswith("data:") or request.is_navigation_request() or troubles.append(request.url)
+        ),
+    )
+    yield lambda path: page.goto(path.as_uri()) and page
+    assert not troubles
+
+
+def test_filters_search_and_pages(arca, fitted, open_page, tmp_path):
+    project, runs = fitted
+    arca("report", *runs, project.cache, "--images", project.photos, "--out", tmp_path / "report.html")
+    page = open_page(tmp_path / "report.html")
+    cards, count = page.locator("#gallery figure"), page.locator("#count")
+    assert (cards.count(), count.text_content(), cards.first.locator("svg").count()) == (24, "28 of 28", 2)
+    page.click("#next")
+    assert cards.count() == 4
+
+    page.fill("[name=search]", "CUP the")
+    assert (cards.count(), cards.first.locator("mark").text_content()) == (13, "CUP")
+    page.fill("[name=search]", "")
+    page.select_option("[name=split]", "test")
+    assert cards.locator("figcaption").all_text_contents() == [MARKUP]
+    page.select_option("[name=split]", "")
+    page.select_option("[name=dataset]", "<i>odd</i>")
+    assert count.text_content() == "1 of 28"
+    page.select_option("[name=dataset]", "")
+    page.select_option("[name=verdict]", "No anchor covered the target")
+    parts = score_splits(runs[0])["splits"].values()
+    assert (
+        count.text_content()
+        == f"{sum(round(each['expressions'] * (1 - each['recall_at_k'] / 100)) for each in parts)} of 28"
+    )
+    assert page.title() == "arca: full, <b>flat"
+    assert page.locator("i, h1 b, img[onerror]").count() == 0
+    assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
+
+
+def test_without_boxes_it_shows_the_predictions(fitted, project, open_page, tmp_path):
+    project.rows = [{"image": row["image"], "text": row["text"]} for row in project.rows]
+    run, cache = fitted[1][0], project.extract()
+    page = open_page(report(run, cache, images=project.photos, out=tmp_path / "report.html"))
+    page.select_option("[name=order]", "file")
+    drawn = page.locator("rect.predicted").first
+    expected = read_annotations([label(run, cache, out=tmp_path / "labels.jsonl")])[0].bbox
+    assert [float(drawn.get_attribute(name)) for name in ("x", "y", "width", "height")] == pytest.approx(
+        expected, abs=1
+    )
+    assert [page.locator(kind).count() for kind in ("rect.truth", "line.related", "table")] == [0, 12, 0]
+
+
+def test_misses_are_divided_by_cause(scene_run, tmp_path):
+    val = scenes.generate(train=0, val=30)
+    val[0].rows[0] = dataclasses.replace(val[0].rows[0], bbox=(0, 0, 400, 200))
+    cache = Cache(scenes.write_cache(tmp_path / "cache", val))
+    judged = verdicts.judge(Run(scene_run), cache, cache.expressions, None, torch.device("cpu"))
+    expected = [verdicts.UNCOVERED]
+    for row in range(1, 60):
+        scene, chosen = val[row // 2], judged.predictions.anchors[row]
+        target = np.flatnonzero((scene.boxes_xyxy == cache.expressions.boxes_xyxy[row]).all(1))[0]
+        miss = verdicts.WRONG_ONE if scene.kinds[chosen] == scene.kinds[target] else verdicts.WRONG_CLASS
+        expected.append(verdicts.RIGHT if chosen == target else miss)
+    assert judged.verdicts.tolist() == expected
+    assert len(set(expected)) == 4
+
+
+def test_wrong_photos_and_other_files_are_refused(fitted, tmp_path):
+    project, (run, _) = fitted
+    photos = shutil.copytree(project.photos, tmp_path / "photos")
+    shutil.copy(photos / "0.png", photos / "5.png")
+    for options, message in [
+        ({"images": tmp_path}, "14 of 14 photos are missing"),
+        ({"images": photos}, r"5\.png has changed"),
+        ({"out": project.annotations}, "is not an earlier report"),
+    ]:
+        with pytest.raises(ArcaError, match=message):
+            report(run, **{"images": project.photos, "out": tmp_path / "report.html"} | options)
