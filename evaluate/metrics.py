@@ -6,7 +6,7 @@ import numpy as np
 
 from arca.cache.boxes import IOU_THRESHOLD, hits, iou
 
-RESAMPLES = 1000
+RESAMPLES, FEWEST_PHOTOS = 1000, 10
 
 
 class Outcomes(NamedTuple):
@@ -49,9 +49,11 @@ def covered(anchors_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:
     return np.asarray(hits(anchors_xyxy, true_xyxy[:, None]).any(1))
 
 
-def interval(right: np.ndarray, photos: np.ndarray) -> list[float]:
+def interval(right: np.ndarray, photos: np.ndarray) -> list[float] | None:
     """A 95% bootstrap interval for the accuracy. Photos are resampled whole, as their phrases fail together."""
     _, first_rows, photo_of_row = np.unique(photos, return_index=True, return_inverse=True)
+    if len(first_rows) < FEWEST_PHOTOS:  # it would come out far too narrow
+        return None
     counts = np.stack([np.bincount(photo_of_row, right), np.bincount(photo_of_row)])[:, np.argsort(first_rows)]
     random, total = np.random.default_rng(0), len(first_rows)
     sums = np.array([counts.take(random.integers(total, size=total), 1).sum(1) for _ in range(RESAMPLES)])

@@ -16,9 +16,9 @@ def print_scores(scores: Mapping[str, Any]) -> None:
     for split, overall in scores["splits"].items():
         parts = overall["by_dataset"]
         for dataset, part in [("all", overall), *parts.items()] if len(parts) > 1 else parts.items():
-            low, high = part["interval_95"]
+            interval = part["interval_95"] and "{:.0f}-{:.0f}".format(*part["interval_95"])
             strict = part["accuracy_at_75"], part["accuracy_at_90"], part["mean_iou"], part["recall_at_k"]
-            rows.append([split, dataset, part["expressions"], part["accuracy"], f"{low:.0f}-{high:.0f}", *strict])
+            rows.append([split, dataset, part["expressions"], part["accuracy"], interval, *strict])
     _print_table(["split", "data set"], ["phrases", "accuracy", "95%", "@.75", "@.9", "mIoU", "recall@K"], rows)
     if "boxes_trained_on" in scores:  # of a run
         _print_exposure(scores)

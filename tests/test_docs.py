@@ -1,13 +1,18 @@
 """The docs' examples run, and their table of settings is complete."""
 
+import json
 import re
 import shlex
+import sys
 from pathlib import Path
+from types import ModuleType
 
 import pytest
 
-from arca.extract import experts
+from arca.extract import experts, extract_features
 from arca.extract.presets import PRESETS, choose_preset
+from arca.extract.sources import Family
+from arca.train import fit
 from arca.train.recipes import RECIPES, Recipe
 from downloads import write_coco_photos, write_refer
 from scenes import SMALL
@@ -71,11 +76,36 @@ def test_from_the_downloads_to_the_papers_tables(arca, models, tmp_path, monkeyp
     assert len(weights) == len(rows) + 1 == 10
 
 
-def test_the_python_examples_run(project, monkeypatch, capsys):
+def test_from_nothing_to_a_prediction(arca, project, monkeypatch):
     work_in(project, monkeypatch)
-    for block in [*examples("commands.md", "python"), *examples("cache.md", "python"), *examples("paper.md", "python")]:
-        exec(block, {})
+    for command in commands("start.md"):
+        if "--val" in command:  # the reader has kept one photo's boxes
+            content = json.loads(Path("corrected.json").read_text())
+            Path("corrected.json").write_text(json.dumps(content | {"annotations": content["annotations"][:2]}))
+        result = arca(*command)
+        assert result.exit_code == 0, result.stderr
+    assert json.loads(result.stdout)[0]["text"] == "the referee"
+
+
+@pytest.mark.parametrize("page", ["python.md", "cache.md", "paper.md", "extending.md"])
+def test_the_python_examples_run(project, monkeypatch, capsys, page):
+    work_in(project, monkeypatch)
+    extract_features("annotations.jsonl", images="photos", out="zarr-cache", store="zarr")
+    fit(extract_features("annotations.jsonl", images="photos", out="cache"), out="run")
+    monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
+    monkeypatch.setitem(experts.REGISTRY.families, "brightness", Family(""))  # so that it is removed again
+    for block in examples(page, "python"):
+        exec(block, vars(module))
         assert capsys.readouterr().out
+
+
+def test_every_link_leads_somewhere():
+    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
+        for file, section in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+            target = page.parent / (file or page.name)
+            assert target.exists(), (page.name, file)
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if section else [""]
+            assert section in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], page.name
 
 
 def test_every_setting_is_explained():

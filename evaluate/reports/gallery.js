@@ -38,7 +38,7 @@ function link(from, to) {
 
 function picture(row, answer, run) {
   const [, width, height] = photos[row.photo], href = document.getElementById(`photo-${row.photo}`).textContent;
-  const notes = [runs.length > 1 && runs[run], answer.verdict !== UNSCORED && verdicts[answer.verdict], `${Math.round(100 * answer.score)}%`];
+  const notes = [runs.length > 1 && runs[run], answer.verdict !== UNSCORED && verdicts[answer.verdict], `score ${answer.score.toFixed(2)}`];
   return element("div", {},
     element("svg", { viewBox: `0 0 ${width} ${height}` },
       element("image", { href, width, height, preserveAspectRatio: "none" }),

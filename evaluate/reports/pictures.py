@@ -54,7 +54,9 @@ def training_curves(histories: Mapping[str, Sequence[Metrics]]) -> str | None:
         return None
     figure = Figure(figsize=(5 * len(shown), 3), layout="constrained")
     for key, axes in zip(shown, figure.subplots(1, len(shown), squeeze=False)[0], strict=True):
-        axes.set(title=titles[key], xlabel="Epoch", yscale="symlog" if key == "loss" else "linear")
+        axes.set(title=titles[key], xlabel="Epoch", yscale="log" if key == "loss" else "linear")
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "235" else "")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
         for history in histories.values():
@@ -82,7 +84,7 @@ def prototype_strips(judged: Judged, sizes: np.ndarray, jpegs: Mapping[int, byte
             image = Image.open(BytesIO(jpegs[photos[photo]]))
             box = fractions[photo, anchors[photo, prototype]] * np.tile(image.size, 2)
             crop = image.crop((*np.floor(box[:2]), *np.ceil(box[2:])))
-            strip.paste(ImageOps.fit(crop, (CROP_SIDE - 2, CROP_SIDE), centering=(0.5, 0.2)), (place * CROP_SIDE, 0))
+            strip.paste(ImageOps.pad(crop, (CROP_SIDE - 2, CROP_SIDE), color="#f2f4f7"), (place * CROP_SIDE, 0))
         strips.append({"number": prototype, "use": 100 * use[prototype], "picture": data_uri(_jpeg(strip))})
     return strips
 
