@@ -13,7 +13,6 @@ class Contents(Record):
     expressions: Shard
     photos: Shard
     words: Shard
-    has_phrases: bool
 
 
 class Manifest(FolderRecord):

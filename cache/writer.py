@@ -85,7 +85,6 @@ class CacheWriter:
             expressions=self.shards.write("expressions", expressions),
             photos=self.shards.write("photos", photos),
             words=self.shards.write("words", words),
-            has_phrases=bool(expressions.has_phrase.any()),
         )
         earlier = tuple(each for each in self.settings.lacks(self.manifest.stored) if self.stored_ids[each.key])
         self._commit(contents=contents, settings=self.settings, earlier_experts=earlier)

@@ -1,7 +1,8 @@
 """A photo with its phrases' boxes drawn on it."""
 
 import textwrap
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from io import BytesIO
 from itertools import cycle
@@ -24,24 +25,30 @@ MARK = "Drawn by arca"
 Box = tuple[float, float, float, float]
 
 
-def draw(photo: EncodedPhoto, groundings: Sequence[Grounding], top: int = 1) -> Image.Image:
+def draw(photo: EncodedPhoto, groundings: Grounding | Sequence[Grounding], top: int = 1) -> Image.Image:
     """Each phrase has a colour. Its alternatives, up to the `top`-th, are thin."""
-    from matplotlib import get_data_path
+    from matplotlib.font_manager import findfont, get_font
 
+    if not isinstance(photo, EncodedPhoto):
+        raise ArcaError("draw takes the photo as `Grounder.encode` returns it.")
+    groundings = [groundings] if isinstance(groundings, Grounding) else groundings
     side = int(np.clip(max(photo.image.size), SHORTEST, LONGEST))
     canvas = photo.image.resize(fitted_size(photo.image, side), Image.Resampling.LANCZOS)
     pen, line, scale = ImageDraw.Draw(canvas), round(side / 220), np.tile(np.divide(canvas.size, photo.size), 2)
-    font = ImageFont.truetype(Path(get_data_path(), "fonts/ttf/DejaVuSans.ttf"), round(side / 48))
-    labels = []
-    for rank in reversed(range(top)):
-        for grounding, colour in zip(groundings, cycle(PALETTE)):
+    font_file = str(findfont("DejaVu Sans"))  # comes with matplotlib
+    font, glyphs = ImageFont.truetype(font_file, round(side / 48)), get_font(font_file).get_charmap()
+    labels, insets = [], Counter[Box]()
+    for rank in range(top):
+        for number, (grounding, colour) in enumerate(zip(groundings, cycle(PALETTE)), 1):
             for thing in (grounding, *grounding.alternatives)[rank : rank + 1]:
-                box = (xywh_to_xyxy(np.array(thing.bbox)) * scale).tolist()
-                pen.rectangle(box, outline=colour, width=max(1, line // 3) if rank else line)
-                name = f"{rank + 1}." if rank else " ".join(grounding.text.split())
-                labels.append((rank, f"{textwrap.shorten(name, 90, placeholder='…')}  {thing.score:.0%}", box, colour))
+                box, stroke = xywh_to_xyxy(np.array(thing.bbox)) * scale, max(1, line // 3) if rank else line
+                inset = min(insets[thing.bbox], (box[2:] - box[:2]).min() / 3)  # within other phrases' outlines
+                pen.rectangle((box + np.multiply(inset, [1, 1, -1, -1])).tolist(), outline=colour, width=stroke)
+                insets[thing.bbox] += stroke
+                name = f"{rank + 1}." if rank else _legible(grounding.text, glyphs) or f"phrase {number}"
+                labels.append((f"{name}  {thing.score:.0%}", box.tolist(), colour))
     taken: list[Box] = []
-    for _, text, box, colour in sorted(labels, key=lambda label: label[0]):
+    for text, box, colour in labels:
         lines = "\n".join(textwrap.wrap(text, max(8, min(46, int(canvas.width / (0.62 * font.size))))))
         width, height = np.add(pen.multiline_textbbox((0, 0), lines, font)[2:], (3 * line, 2 * line))
         taken.append(place := _free_place(box, width, height, canvas.size, taken))
@@ -63,6 +70,12 @@ def save_drawing(drawing: Image.Image, path: Path) -> None:
     notes.add_text("comment", MARK)
     drawing.save(content := BytesIO(), FORMATS[path.suffix.lower()], quality=90, comment=MARK, pnginfo=notes)
     publish(path, content.getvalue())
+
+
+def _legible(text: str, glyphs: Container[int]) -> str | None:
+    """None in a script that the font lacks."""
+    text = " ".join(text.split())
+    return textwrap.wrap(text, 90)[0] + "…" * (len(text) > 90) if all(ord(each) in glyphs for each in text) else None
 
 
 def _is_drawing(path: Path) -> bool:

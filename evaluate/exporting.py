@@ -24,8 +24,8 @@ def export(run: PathLike, *, out: PathLike) -> Path:
     fitted.weights()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ArcaError(f"{out} exists. Choose a new or empty folder for --out.")
-    out.parent.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(PARTIAL, f".{out.name}-", out.parent) as scratch:
+    out.resolve().parent.mkdir(parents=True, exist_ok=True)
+    with TemporaryDirectory(PARTIAL, ".export-", out.resolve().parent) as scratch:
         (folder := Path(scratch, "run")).mkdir()
         for name in (WEIGHTS, METRICS, PHOTO_IDS):
             if (fitted.path / name).is_file():

@@ -7,16 +7,17 @@ from arca.cache.settings import DetectorSettings
 from arca.cache.tables import Expressions, Photos
 from arca.extract.coco import CLASSES, coco_id
 from arca.extract.detectors.yolo_files import REFCLIP
+from arca.train.runs import Run
 
 REFCOCO = ("refcoco", "refcoco+", "refcocog")
 
 
-def exposure(cache: Cache, rows: Expressions, trained_on: set[str]) -> dict[str, Any]:
+def exposure(cache: Cache, rows: Expressions, run: Run) -> dict[str, Any]:
     photos = cache.photos_of(rows)[0]
     return {
         "photos": len(photos),
-        "photos_trained_on": len(trained_on.intersection(photos.ids.tolist())),
-        "detector_trained_on_photos": _detector_saw(cache.settings.detector, rows, photos),
+        "photos_trained_on": len(run.photo_ids().intersection(photos.ids.tolist())),
+        "detector_trained_on_photos": _detector_saw(run.record.features.detector, rows, photos),
     }
 
 

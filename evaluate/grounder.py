@@ -1,5 +1,6 @@
 """A run on new photos and phrases. Both go through extraction's own code, so it picks the boxes that `label` would."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,7 +12,7 @@ from PIL import Image
 from arca.cache import ArcaError
 from arca.cache.boxes import xyxy_to_xywh
 from arca.cache.files import PathLike, digest
-from arca.cache.settings import ANCHORS
+from arca.cache.settings import ANCHORS, FeatureSettings
 from arca.cache.tables import NO_CLASS, Anchors, Photos, Words, strings
 from arca.evaluate.exporting import PARSER_FOLDER, models_of
 from arca.evaluate.findings import Grounding, Thing
@@ -33,6 +34,7 @@ class EncodedPhoto:
     size: tuple[int, int]  # the photo's own width and height
     anchors: Anchors
     scenes: Scenes
+    features: FeatureSettings
 
 
 Photo = PathLike | Image.Image | np.ndarray | EncodedPhoto
@@ -63,12 +65,16 @@ class Grounder:
     def __call__(self, photo: Photo, phrases: str | Sequence[str]) -> Grounding | list[Grounding]:
         if isinstance(phrases, str):
             return self(photo, [phrases])[0]
-        require_words(phrases)
-        return self._ground(self.encode(photo), phrases) if len(phrases) else []
+        require_words(phrases := list(phrases))
+        return self._ground(self.encode(photo), phrases) if phrases else []
 
     def encode(self, photo: Photo) -> EncodedPhoto:
         """The slow part. The last photo is remembered by its content, so only those who juggle several need this."""
+        if not isinstance(photo, str | os.PathLike | Image.Image | np.ndarray | EncodedPhoto):
+            raise ArcaError(f"A photo should be a path, a PIL image or an array, not {type(photo).__name__}.")
         if isinstance(photo, EncodedPhoto):
+            if photo.features != self.features:
+                raise ArcaError("This photo was encoded for a run with other frozen models. Encode it again.")
             return photo
         if isinstance(photo, Image.Image | np.ndarray):
             image = as_displayed(photo if isinstance(photo, Image.Image) else _from_array(photo))
@@ -87,34 +93,50 @@ class Grounder:
         anchors, (width, height) = self._encoder.anchors(photos, [image]), photos.sizes[0].tolist()
         pooled = (self._encoder.pooled(each.key, photos, [image], anchors.boxes_xyxy) for each in self.features.experts)
         scenes = Scenes.of(anchors, [table.features for table in pooled], photos.sizes, self.device)
-        self._last = encoded = EncodedPhoto(image, (width, height), anchors, scenes)
+        self._last = encoded = EncodedPhoto(image, (width, height), anchors, scenes, self.features)
         return encoded
 
     def _ground(self, photo: EncodedPhoto, texts: Sequence[str]) -> list[Grounding]:
-        phrases = tokenize(texts, self.features.text.max_tokens)
-        words, spans = (
-            Words(strings(phrases.vocabulary), self._words.vectors(phrases.vocabulary)),
-            self._subjects(phrases.phrases),
-        )
-        tensors = word_tensors(words, self._trained_words, self.device)
-        photos = np.zeros(len(texts), int), photo.anchors.photo_ids
-        found = ground(self.model, Examples(phrases.tokens, spans, *photos, words.words, *tensors, photo.scenes))
-        boxes, classes = xyxy_to_xywh(photo.anchors.boxes_xyxy[0]).tolist(), self.features.detector.classes
-        names = [None if number == NO_CLASS or not classes else classes[number] for number in photo.anchors.classes[0]]
+        examples = self._examples(photo, texts)
+        found, classes = ground(self.model, examples), self.features.detector.classes
+        boxes = xyxy_to_xywh(photo.anchors.boxes_xyxy[0]).tolist()
+        names = [classes[number] if classes and number != NO_CLASS else None for number in photo.anchors.classes[0]]
         groundings = []
-        for text, span, chances, related in zip(texts, spans.tolist(), found.chances, found.related, strict=True):
-            things = list(map(Thing, map(tuple, boxes), chances.astype(float).round(4).tolist(), names))
-            best, *others = (things[anchor] for anchor in np.argsort(-chances, kind="stable"))
-            partner = None if related == UNRELATED else things[related]
-            subject = character_span(text, *span)
-            groundings.append(Grounding(best.bbox, best.score, best.class_name, text, subject, partner, tuple(others)))
+        for row, text in enumerate(texts):
+            things = list(map(Thing, map(tuple, boxes), found.chances[row].astype(float).round(4).tolist(), names))
+            best, *others = (things[anchor] for anchor in np.argsort(-found.chances[row], kind="stable"))
+            grounding = Grounding(
+                **vars(best),
+                text=text,
+                subject_span=character_span(text, *examples.subject_spans[row]),
+                related=None if found.related[row] == UNRELATED else things[found.related[row]],
+                alternatives=tuple(others),
+            )
+            groundings.append(grounding)
         return groundings
+
+    def _examples(self, photo: EncodedPhoto, texts: Sequence[str]) -> Examples:
+        phrases = tokenize(texts, self.features.text.max_tokens)
+        words = Words(strings(phrases.vocabulary), self._words.vectors(phrases.vocabulary))
+        word_vectors, trained_words = word_tensors(words, self._trained_words, self.device)
+        return Examples(
+            tokens=phrases.tokens,
+            subject_spans=self._subjects(phrases.phrases),
+            photos=np.zeros(len(texts), int),
+            photo_ids=photo.anchors.photo_ids,
+            words=words.words,
+            word_vectors=word_vectors,
+            trained_words=trained_words,
+            scenes=photo.scenes,
+        )
 
 
 def require_words(phrases: Sequence[str]) -> None:
     for text in phrases:
         if not (isinstance(text, str) and split_words(text)):
             raise ArcaError(f"The phrase {text!r} has no word in it.")
+        if text.encode(errors="replace").decode() != text:
+            raise ArcaError(f"The phrase {text!a} is not UTF-8.")
 
 
 def _from_array(array: np.ndarray) -> Image.Image:

@@ -2,15 +2,13 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from arca.cache import ArcaError
-from arca.cache.files import digest, publish
+from arca.cache.errors import ArcaError, unknown
+from arca.cache.files import publish
 from arca.evaluate.csv_files import write_csv
-from arca.extract.annotations import read_annotations
-from arca.extract.annotations.corrections import ATTRIBUTES
+from arca.extract.annotations.corrections import ATTRIBUTES, is_unedited
 
 Label = Mapping[str, Any]  # a row in the project's own format
 Sizes = Mapping[str, Sequence[int]]  # each photo's width and height
@@ -35,7 +33,7 @@ def write_coco(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
         | {"attributes": {key: row[key] for key in ATTRIBUTES}}
         for number, row in enumerate(labels, 1)
     ]
-    info = {"description": "Boxes predicted by arca", "version": digest([json.dumps(annotations)])[:16]}
+    info = {"description": "Boxes predicted by arca"}
     categories = [{"id": 1, "name": "referent", "supercategory": ""}]
     content = {"info": info, "licenses": [], "categories": categories, "images": images, "annotations": annotations}
     publish(path, json.dumps(content))
@@ -44,17 +42,16 @@ def write_coco(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
 WRITERS = {"jsonl": write_json_lines, "csv": write_table, "coco": write_coco}
 
 
+def choose_format(path: Path, name: str | None) -> str:
+    name = name or ("csv" if path.suffix.lower() == ".csv" else "jsonl")
+    if name not in WRITERS:
+        raise unknown("format", name, WRITERS)
+    if name == "csv" and path.suffix.lower() in (".json", ".jsonl"):
+        raise ArcaError(f"{path} is no name for a CSV file.")
+    return name
+
+
 def require_replaceable(path: Path) -> None:
     """Earlier predictions can be made again. Anything else may be someone's annotations, or their corrections."""
-    if path.exists() and not (path.is_file() and (not path.stat().st_size or _holds_predictions(path))):
-        raise ArcaError(f"{path} exists, and holds something other than predictions. Choose another --out.")
-
-
-def _holds_predictions(path: Path) -> bool:
-    with suppress(ValueError):
-        content = json.loads(path.read_bytes())
-        if isinstance(content, dict) and "annotations" in content:  # tools keep the score of a box that was moved
-            return digest([json.dumps(content["annotations"])])[:16] in str(content.get("info"))
-    with suppress(ArcaError):
-        return all(row.score is not None for row in read_annotations([path]))
-    return False
+    if path.exists() and not is_unedited(path) and (path.is_dir() or path.stat().st_size):
+        raise ArcaError(f"{path} exists, and is not a file of predictions as `label` left it. Choose another --out.")

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from arca.cache import ArcaError
 from arca.cache.boxes import xyxy_to_xywh
-from arca.cache.errors import unknown
 from arca.cache.files import PathLike
 from arca.evaluate.grounding import examples_for, ground
-from arca.evaluate.label_files import WRITERS, require_replaceable
+from arca.evaluate.label_files import WRITERS, choose_format, require_replaceable
+from arca.extract.annotations.corrections import seal
 from arca.extract.devices import pick_device
 from arca.train.runs import Run
 
@@ -31,9 +31,7 @@ def label(
     `file_format` is jsonl, csv or coco. By default it is csv for a .csv file, and else jsonl.
     """
     out, where, fitted = Path(out), pick_device(device), Run(run)
-    file_format = file_format or ("csv" if out.suffix.lower() == ".csv" else "jsonl")
-    if file_format not in WRITERS:
-        raise unknown("format", file_format, WRITERS)
+    write = WRITERS[choose_format(out, file_format)]
     require_replaceable(out)
     model, source = fitted.load_model(where, extension), fitted.open_cache(cache)
     rows = source.select(splits)
@@ -50,6 +48,7 @@ def label(
     }
     labelled = (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
     sizes = dict(zip(source.photos.names.tolist(), source.photos.sizes.tolist(), strict=True))
-    WRITERS[file_format](out.resolve(), list(labelled), sizes)
+    write(out.resolve(), list(labelled), sizes)
+    seal(out)
     logger.info(f"Labelled {len(rows):,} phrases.")
     return out

@@ -41,12 +41,9 @@ def score_splits(
     examples = examples_for(fitted, source, rows, where)
     ious = overlaps(ground(model, examples).boxes_xyxy, rows.boxes_xyxy)
     reachable = covered(examples.scenes.boxes_xyxy.cpu().numpy()[examples.photos], rows.boxes_xyxy)
-    scores, trained_on = (
-        Outcomes(ious, examples.photos, reachable).by_split(rows.splits, rows.datasets),
-        fitted.photo_ids(),
-    )
+    scores = Outcomes(ious, examples.photos, reachable).by_split(rows.splits, rows.datasets)
     for split in scores:
-        scores[split] |= exposure(source, rows.take(rows.splits == split), trained_on)
+        scores[split] |= exposure(source, rows.take(rows.splits == split), fitted)
     return {"splits": scores, "boxes_trained_on": fitted.record.boxes_trained_on}
 
 

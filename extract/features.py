@@ -12,13 +12,12 @@ import numpy as np
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike
 from arca.cache.formats import shard_format
-from arca.cache.manifest import Manifest
 from arca.cache.reader import Cache
-from arca.cache.tables import Expressions, Photos, Words, distinct
+from arca.cache.tables import VAL, Expressions, Photos, Words, distinct
 from arca.cache.writer import CacheWriter, existing_manifest, previous_table
 from arca.extract.advice import advise
 from arca.extract.annotations import Row, read_annotations
-from arca.extract.annotations.corrections import with_val
+from arca.extract.annotations.corrections import is_unedited, with_val
 from arca.extract.expressions import limit_photos, tabulate
 from arca.extract.photo_files import list_photos, locate_photos
 from arca.extract.photos import survey_photos
@@ -62,7 +61,7 @@ def extract_features(
     if device not in (None, "cpu"):
         _device(device)
     manifest = existing_manifest(out)
-    rows = _rows(annotations, val, images, limit, manifest)
+    rows = _rows(annotations, val, images, limit, out)
     photos = survey_photos(rows, images, previous_table(out, "photos", Photos))
     rows = align_boxes(rows, photos)
 
@@ -81,7 +80,7 @@ def _rows(
     val: PathLike | None,
     images: Path,
     limit: int | None,
-    manifest: Manifest | None,
+    out: Path,
 ) -> list[Row]:
     if not images.is_dir():
         raise ArcaError(f"--images {images} is not a folder.")
@@ -89,13 +88,16 @@ def _rows(
         raise ArcaError(f"--limit should be at least 1, not {limit}.")
     rows = read_annotations([annotations] if isinstance(annotations, str | os.PathLike) else annotations)
     if not rows:
-        if manifest and manifest.contents and manifest.contents.has_phrases:
+        known = previous_table(out, "expressions", Expressions)
+        if known and (known.has_phrase & ((known.splits != VAL) | (not val))).any():
             raise ArcaError("The cache has expressions, which would be dropped. Name their files, or another --out.")
         rows = [Row(origin="", image=name, text=None) for name in list_photos(images)]
     if not rows:
         raise ArcaError(f"There are no photos in {images}.")
     rows = locate_photos(limit_photos(rows, limit) if limit else rows, images)
     if val:
+        if is_unedited(Path(val)):
+            raise ArcaError(f"{val} is as `label` wrote it, so a run would be scored against itself. Correct it first.")
         rows = with_val(rows, locate_photos(read_annotations([val]), images))
     counts = Counter(row.split for row in rows)
     logger.info(f"Rows by split: {', '.join(f'{split} {count:,}' for split, count in counts.items())}.")

@@ -80,7 +80,7 @@ def test_from_nothing_to_a_prediction(arca, project, monkeypatch):
     work_in(project, monkeypatch)
     for command in commands("start.md"):
         if "--val" in command:  # the reader has kept one photo's boxes
-            content = json.loads(Path("corrected.json").read_text())
+            content = json.loads(Path("predicted.json").read_text())
             Path("corrected.json").write_text(json.dumps(content | {"annotations": content["annotations"][:2]}))
         result = arca(*command)
         assert result.exit_code == 0, result.stderr

@@ -10,6 +10,7 @@ import numpy as np
 from arca.cache import ArcaError, Cache
 from arca.cache.files import PathLike, publish
 from arca.cache.tables import TRAIN, Expressions
+from arca.evaluate.exposure import exposure
 from arca.evaluate.grounding import UNRELATED
 from arca.evaluate.reports import pictures
 from arca.evaluate.reports.verdicts import VERDICTS, Judged, judge, score_tables, verdict_table
@@ -51,7 +52,12 @@ def report(
     templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
     page = templates.get_template("page.html").render(
         runs=[
-            {"name": name, "record": each.run.record, "strips": pictures.prototype_strips(each, photos.sizes, jpegs)}
+            {
+                "name": name,
+                "record": each.run.record,
+                "seen": exposure(caches[0], rows, each.run),
+                "strips": pictures.prototype_strips(each, photos.sizes, jpegs),
+            }
             for name, each in zip(names, judged, strict=True)
         ],
         counts={"phrases": len(rows), "photos": len(photos), "shown": len(shown)},

@@ -54,13 +54,16 @@ def training_curves(histories: Mapping[str, Sequence[Metrics]]) -> str | None:
         return None
     figure = Figure(figsize=(5 * len(shown), 3), layout="constrained")
     for key, axes in zip(shown, figure.subplots(1, len(shown), squeeze=False)[0], strict=True):
-        axes.set(title=titles[key], xlabel="Epoch", yscale="log" if key == "loss" else "linear")
-        axes.yaxis.set_major_formatter("{x:g}")
-        axes.yaxis.set_minor_formatter(lambda value, _: f"{value:g}" if f"{value:e}"[0] in "235" else "")
+        axes.set(title=titles[key], xlabel="Epoch")
         axes.xaxis.set_major_locator(MaxNLocator(integer=True))
         axes.spines[["top", "right"]].set_visible(False)
         for history in histories.values():
             axes.plot([epoch["epoch"] for epoch in history], [epoch.get(key) for epoch in history], marker=".")
+        low, high = axes.dataLim.intervaly
+        if key == "loss" and 0 < 10 * low < high:
+            axes.set_yscale("log", subs=[2, 5])
+            axes.yaxis.set_major_formatter("{x:g}")
+            axes.yaxis.set_minor_formatter("{x:g}")
     if len(histories) > 1:
         axes.legend(axes.lines, [name.replace("$", r"\$") for name in histories], frameon=False)
     figure.savefig(content := BytesIO(), format="svg")
@@ -74,13 +77,14 @@ def prototype_strips(judged: Judged, sizes: np.ndarray, jpegs: Mapping[int, byte
     photos = np.array(list(jpegs))
     fractions = judged.anchors.boxes_xyxy[photos] / np.tile(sizes[photos], 2)[:, None]
     objectness, areas = judged.anchors.objectness[photos], (fractions[..., 2:] - fractions[..., :2]).prod(2)
-    worth_a_look = (objectness >= 0.7 * objectness.max(1, keepdims=True)) & (areas > 0.02)
+    confident = objectness >= 0.7 * objectness.max(1, keepdims=True)
+    worth_a_look = confident & (areas >= min(0.02, np.median(areas[confident])))
     weights = _prototype_weights(judged, photos) * worth_a_look[..., None]
     best, anchors, use = weights.max(1), weights.argmax(1), weights.sum((0, 1)) / max(1, worth_a_look.sum())
     strips = []
     for prototype in np.argsort(-use)[:MOST_PROTOTYPES].tolist():
         strip = Image.new("RGB", (CROPS * CROP_SIDE, CROP_SIDE), "white")
-        for place, photo in enumerate(np.argsort(-best[:, prototype])[:CROPS]):
+        for place, photo in enumerate(np.argsort(-best[:, prototype])[: min(CROPS, worth_a_look.any(1).sum())]):
             image = Image.open(BytesIO(jpegs[photos[photo]]))
             box = fractions[photo, anchors[photo, prototype]] * np.tile(image.size, 2)
             crop = image.crop((*np.floor(box[:2]), *np.ceil(box[2:])))

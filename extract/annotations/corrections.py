@@ -6,6 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from arca.cache.files import file_digest, publish
 from arca.cache.tables import TRAIN, VAL
 from arca.extract.annotations.rows import Fields, Reading, Row, make_rows, numbered
 
@@ -33,10 +34,31 @@ def read_coco(path: Path, content: dict[str, list[Any]]) -> Reading:
     return make_rows(path, numbered(content["annotations"], "annotation"), to_fields)
 
 
+def seal(path: Path) -> None:
+    """Note beside a file of predictions what it held when it was written: people who correct boxes leave the scores."""
+    publish(_seal_of(path), file_digest(path))
+
+
+def is_unedited(path: Path) -> bool:
+    return path.is_file() and _seal_of(path).is_file() and _seal_of(path).read_text() == file_digest(path)
+
+
+def _seal_of(path: Path) -> Path:
+    return path.resolve().with_name(f".{path.resolve().name}.sha256")
+
+
 def with_val(rows: Sequence[Row], corrected: Sequence[Row]) -> list[Row]:
-    """The corrected rows become val, and their boxes the truth. They replace the train and val rows of their photos."""
-    photos = {row.image for row in corrected}
-    kept = [row for row in rows if row.image not in photos or row.split not in (TRAIN, VAL)]
+    """The corrected rows become val, and their boxes the truth. Their photos leave train."""
+    tested = {row.image for row in rows if row.split not in (TRAIN, VAL)}
+    val = [replace(row, split=VAL, score=None) for row in corrected if row.image not in tested]
+    if len(val) < len(corrected):
+        logger.warning(f"{len(corrected) - len(val):,} rows of --val are left out: their photos are in a test split.")
+    photos, phrases = {row.image for row in val}, {(row.image, row.text) for row in val}
+
+    def gives_way(row: Row) -> bool:
+        return row.image in photos if row.split == TRAIN else (row.image, row.text) in phrases
+
+    kept = [row for row in rows if not gives_way(row)]
     if len(kept) < len(rows):
         logger.info(f"The rows of --val replace {len(rows) - len(kept):,} others on the same photos.")
-    return kept + [replace(row, split=VAL, score=None) for row in corrected]
+    return kept + val

@@ -69,7 +69,9 @@ def _record(keys: list[str], mark: str | None, cells: list[str]) -> Fields:
     if {"split", "dataset"} & set(keys[len(cells) :]):  # it may be cut off, or shifted by a separator in its text
         raise ValueError(f"{len(cells)} cells under {len(keys)} headers; give every cell, even if it is empty")
     record: Fields = {key or "(unnamed)": GUARD.sub("", cell) for key, cell in zip(keys, cells, strict=False) if cell}
-    record = {key: cell for key, cell in record.items() if key in REQUIRED or cell.casefold() not in NO_VALUE}
+    record = {
+        key: cell for key, cell in record.items() if key in (*REQUIRED, "dataset") or cell.casefold() not in NO_VALUE
+    }
     record |= {key: _number(key, record[key], mark) for key in NUMBERS if key in record}
     box = [record.pop(key, None) for key in BOX]
     if None not in box:

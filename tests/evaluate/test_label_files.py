@@ -54,5 +54,29 @@ def test_a_corrected_file_becomes_val_and_leaves_train(run, project, tool):
     assert (val.texts[0], val.boxes_xyxy[0].tolist()) == (FORMULA, [1, 2, 31, 42])
     assert (len(train), set(train.photos) & set(val.photos)) == (8, set())
     assert score_splits(run)["splits"]["val"]["expressions"] == 3
-    with pytest.raises(ArcaError, match="something other than predictions"):
+    with pytest.raises(ArcaError, match="not a file of predictions as `label` left it"):
         label(run, out=path, file_format="coco")
+
+
+@pytest.mark.parametrize("name", ["labels.jsonl", "labels.csv"])
+def test_only_an_edited_file_is_val_and_only_an_unedited_one_is_replaced(run, project, name):
+    path = label(run, out=project.root / name)
+    with pytest.raises(ArcaError, match="scored against itself"):
+        project.extract(val=path)
+    path.write_text(edited := path.read_text().replace("left dog", "right dog"))
+    with pytest.raises(ArcaError, match="exists"):
+        label(run, out=path)
+    assert path.read_text() == edited
+
+
+def test_val_takes_no_test_photo_drops_no_other_truth_and_may_come_alone(project):
+    project.rows[-1]["split"] = project.rows[-2]["split"] = "test"
+    rows = [{"image": f"{n}.png", "text": "left dog", "bbox": [1, 2, 30, 40]} for n in (4, 5)]
+    (path := project.root / "corrected.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    val = Cache(project.extract(val=path)).select(["val"])
+    assert val.boxes_xyxy.tolist() == [[5, 6, 45, 36], [1, 2, 31, 42]]
+    with pytest.raises(ArcaError, match="would be dropped"):
+        project.extract(annotations=[], val=path)
+    for _ in range(2):
+        cache = Cache(project.extract(annotations=[], val=path, out=project.root / "bare"))
+    assert cache.expressions.splits.tolist() == ["train"] * 4 + ["val"] * 2

@@ -1,9 +1,10 @@
+import dataclasses
 import json
 import shutil
 
 import numpy as np
 import pytest
-from PIL import Image
+from PIL import Image, ImageColor
 
 from arca.cache import ArcaError
 from arca.evaluate import Grounder, draw, export, label, predict
@@ -67,6 +68,8 @@ def test_a_grounding_has_its_subject_its_partner_and_its_alternatives(grounder):
         (np.zeros((3, 60, 80), np.uint8), "dog", "height x width x 3.*3 x 60 x 80"),
         (np.full((60, 80, 3), 255.0), "dog", "floats from 0 to 1"),
         (noise_photo(0), "?!", "has no word"),
+        (noise_photo(0), "caf\udce9 dog", "not UTF-8"),
+        (None, "dog", "a path, a PIL image or an array"),
     ],
 )
 def test_a_mistake_is_named(grounder, photo, phrase, message):
@@ -81,6 +84,13 @@ def test_the_box_is_drawn_where_it_is(grounder, size):
     drawing = draw(photo, [found])
     x, y, w, h = np.array(found.bbox) * np.tile(np.divide(drawing.size, size), 2)
     assert drawing.getpixel((int(x + w - 2), int(y + h - 1))) == Image.new("RGB", (1, 1), PALETTE[0]).getpixel((0, 0))
+
+
+def test_phrases_with_one_box_both_show(grounder):
+    photo = grounder.encode(noise_photo(0))
+    found = dataclasses.replace(grounder(photo, "左边的狗"), bbox=(10, 20, 60, 40))
+    row = np.array(draw(photo, [found, found]))[400, 80:88].tolist()
+    assert [list(ImageColor.getrgb(colour)) in row for colour in PALETTE[:3]] == [True, True, False]
 
 
 def test_the_command_prints_and_draws_but_replaces_no_photo(arca, fitted, tmp_path):

@@ -96,6 +96,7 @@ def test_without_boxes_it_shows_the_predictions(fitted, project, open_page, tmp_
         expected, abs=1
     )
     assert [page.locator(kind).count() for kind in ("rect.truth", "line.related", "table")] == [0, 12, 0]
+    assert page.text_content("strong") == "It was trained on 4 of these photos."
 
 
 def test_misses_are_divided_by_cause(scene_run, tmp_path):

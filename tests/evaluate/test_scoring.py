@@ -67,6 +67,7 @@ def test_another_models_predictions_are_scored_by_the_same_rules(arca, tmp_path)
     predicted = [
         {"image": f"COCO_train2014_{n:012}.jpg", "text": "Left dog!", "bbox": [0, 0, w, 100]} for n, w in widths.items()
     ]
+    predicted.append(truth[4] | {"bbox": [0, 0, 0, 0]})
     test = [truth[4] | {"split": "test"}]
     files = write_rows(tmp_path / "theirs.jsonl", predicted), write_rows(tmp_path / "truth.jsonl", truth + test)
     result = arca("score-splits", *files, "--json")
@@ -76,6 +77,16 @@ def test_another_models_predictions_are_scored_by_the_same_rules(arca, tmp_path)
     assert "1 of 5 phrases have no prediction" in result.stderr
     assert "60.0" in arca("score-splits", *files).stdout
     assert "name the truth too" in arca("score-splits", files[0]).stderr
+
+
+def test_predictions_on_a_resized_copy_are_scaled(tmp_path):
+    def coco(name, side, **more):
+        boxes = [{"image_id": 1, "bbox": [0, 0, side / 2, side / 2], "text": "dog", **more}]
+        content = {"images": [{"id": 1, "file_name": "a.jpg", "width": side, "height": side}], "annotations": boxes}
+        return write_rows(tmp_path / name, [content])
+
+    scores = score_splits(coco("theirs.json", 100, dataset="mine"), coco("truth.json", 400, split="test"))
+    assert scores["splits"]["test"]["mean_iou"] == 100
 
 
 @pytest.mark.parametrize("file_format", ["jsonl", "csv", "coco"])
