@@ -10,7 +10,7 @@ from arca.cache.errors import ArcaError, unknown
 from arca.cache.files import PathLike
 from arca.cache.manifest import Manifest
 from arca.cache.settings import ANCHORS, ExpertSettings
-from arca.cache.shards import ShardFolder
+from arca.cache.shards import DamagedShardError, ShardFolder
 from arca.cache.tables import AnchorFeatures, Anchors, Expressions, Photos, Words, distinct
 
 F = TypeVar("F", bound=AnchorFeatures)
@@ -21,16 +21,24 @@ class Cache:
 
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
-        self.manifest = Manifest.read(self.path)
-        self.settings = self.manifest.settings
-        self.shards = ShardFolder(self.path, self.manifest.store)
+        self._held: dict[str, Any] = {}
+        while True:
+            self.manifest = Manifest.read(self.path)
+            try:
+                return self._read_contents()
+            except DamagedShardError:
+                if Manifest.read(self.path) == self.manifest:  # or else an extraction has just replaced them
+                    raise
+
+    def _read_contents(self) -> None:
         contents = self.manifest.contents
         if contents is None:
-            raise ArcaError(f"The extraction into {path} did not finish. Run the same extract-features command again.")
+            raise ArcaError(f"The extraction into {self.path} did not finish. Run the same extract-features again.")
+        self.settings = self.manifest.settings
+        self.shards = ShardFolder(self.path, self.manifest.store)
         self.expressions = self.shards.read(contents.expressions, Expressions)
         self.photos = self.shards.read(contents.photos, Photos)
         self.words = self.shards.read(contents.words, Words)
-        self._held: dict[str, Any] = {}
 
     def hold_features(self) -> None:
         """Read all features now, so that many fits need not."""

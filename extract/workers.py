@@ -1,6 +1,7 @@
 """Computing the features that a cache lacks, on all cores, and storing them as they come."""
 
 import logging
+import shutil
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Sequence
@@ -13,6 +14,7 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from arca.cache import ArcaError
 from arca.cache.settings import ANCHORS
 from arca.cache.tables import AnchorFeatures, Photos
 from arca.cache.writer import CacheWriter
@@ -47,6 +49,7 @@ def compute_features(writer: CacheWriter, photos: Photos, folder: Path, device: 
     encoder = PhotoEncoder(writer.settings, {key for job in jobs for key in job.keys}, device)
     failures: list[str] = []
     unsaved: list[Outcome] = []
+    space_checked = False
     started = saved_at = time.perf_counter()
     outcomes = _on_all_cores(lambda job: _run(job, encoder, writer, folder), jobs)
     try:
@@ -55,6 +58,9 @@ def compute_features(writer: CacheWriter, photos: Photos, folder: Path, device: 
                 unsaved.append(outcome)
                 failures += outcome.failures
                 bar.update(outcome.photos)
+                if outcome.tables and not space_checked:
+                    _require_space(writer.path, outcome, len(photos))
+                    space_checked = True
                 full = sum(waiting.photos for waiting in unsaved) >= SHARD_PHOTOS
                 if full or time.perf_counter() - saved_at > SHARD_SECONDS:
                     _save(writer, unsaved)
@@ -95,6 +101,17 @@ def _run(job: Job, encoder: PhotoEncoder, writer: CacheWriter, folder: Path) -> 
             boxes_xyxy = np.stack([writer.anchor_boxes[photo_id] for photo_id in photos.ids.tolist()])
         tables |= {key: encoder.pooled(key, photos, decoded, boxes_xyxy) for key in job.keys if key != ANCHORS}
     return Outcome(len(job.photos), tables, failures)
+
+
+def _require_space(cache: Path, first: Outcome, photos: int) -> None:
+    """The models' widths are known only once they have run, so the estimate is from the first photo."""
+    arrays = [array for table in first.tables.values() for array in vars(table).values()]
+    needed, free = sum(array[0:1].nbytes for array in arrays) * photos, shutil.disk_usage(cache).free
+    if needed > free:
+        raise ArcaError(
+            f"{photos:,} photos need about {needed / 1e6:,.0f} MB, and the disk of {cache} has {free / 1e6:,.0f} MB "
+            "free. Make room, or choose another --out."
+        )
 
 
 def _save(writer: CacheWriter, unsaved: list[Outcome]) -> None:

@@ -63,7 +63,7 @@ class Fit:
     """A fit that is ready to start. Its `record` tells which run it will make."""
 
     def __init__(self, cache: Cache, recipe: Recipe, extension: ExtensionFile | None, device: torch.device) -> None:
-        features = cache.settings
+        self.cache, features = cache, cache.settings
         if recipe.experts is not None:
             features = features.with_experts(map(cache.manifest.stored.expert, recipe.experts))
         rows, self.held_out = training_rows(cache, recipe)
@@ -96,6 +96,7 @@ class Fit:
 
     def run(self, out: Path, on_epoch: EpochCallback | None = None) -> Run:
         with Run.claim(out, self.record, self.examples.photo_ids.tolist()) as run, self._own_random_numbers():
+            run.cache_in_use = self.cache
             if run.finished:
                 logger.info(f"{out} holds this very run, finished.")
             else:

@@ -65,6 +65,7 @@ class Run:
     def __init__(self, path: PathLike) -> None:
         self.path = Path(path)
         self.record = RunRecord.read(self.path)
+        self.cache_in_use: Cache | None = None  # during a fit; an extraction may change the folder meanwhile
 
     @classmethod
     @contextmanager
@@ -88,6 +89,8 @@ class Run:
 
     def open_cache(self, path: PathLike | None = None) -> Cache:
         """A cache that has this run's features. By default, the one that it was fitted on."""
+        if path is None and self.cache_in_use:
+            return self.cache_in_use
         if path is None and not Path(self.record.cache).exists():
             raise ArcaError(f"{self.path} was fitted on {self.record.cache}, which is gone. Name the cache as well.")
         cache = Cache(self.record.cache if path is None else path)

@@ -14,6 +14,7 @@ from arca.cache.tables import TRAIN
 from arca.extract.text.tokens import WORD
 
 NO_DATASET = "default"
+LONGEST_TEXT = 10_000  # characters, of a phrase or a name
 SPELLINGS = {"testa": "testA", "testb": "testB", "testc": "testC", "training": TRAIN, "validation": "val"}
 Fields = dict[str, Any]
 
@@ -24,7 +25,7 @@ def _storable(text: str) -> str:
     return text
 
 
-Text = Annotated[str, AfterValidator(_storable)]
+Text = Annotated[str, Field(max_length=LONGEST_TEXT), AfterValidator(_storable)]
 
 
 @dataclass(frozen=True, slots=True, config=ConfigDict(allow_inf_nan=False))

@@ -45,6 +45,7 @@ def test_files_as_people_save_them(tmp_path, content):
         ('{"image": "", "text": "dog"}', '"image" is missing or empty'),
         ('{"image": "a.jpg", "text": "dog", "spilt": "val"}', 'rename "spilt" to "split"'),
         ('{"image": 5, "text": "dog"}', "image: .*string"),
+        pytest.param(json.dumps({"image": "a.jpg", "text": "a" * 10_001}), "text: .*at most 10000", id="too long"),
         ('{"image": "a.jpg", "text": "?!"}', "text: has no word"),
         ('{"image": "a.jpg", "text": "a\\u0000b"}', "text: holds a NUL"),
         ('{"image": "a.jpg", "text": "dog", "bbox": [1, 2, 3]}', r"bbox: should be \[x, y, width, height\]"),

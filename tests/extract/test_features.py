@@ -3,14 +3,18 @@
 import os
 import shutil
 from collections import Counter
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from arca.cache import ArcaError, Cache
 from arca.cache.files import sole_writer
+from arca.cache.shards import ShardFolder
+from arca.evaluate import ValScores
 from arca.extract import workers
 from arca.extract.sources import Registry
+from arca.train import fit
 from project import features_of, noise_photo, snapshot
 
 
@@ -254,3 +258,31 @@ def test_a_mistaken_option_is_named_and_binds_nothing(project, changes, message)
     with pytest.raises(ArcaError, match=message):
         project.extract(**changes)
     assert len(Cache(project.extract()).photos) == 6
+
+
+def test_too_little_space_shows_at_the_first_photo(project, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=5000))
+        with pytest.raises(ArcaError, match="6 photos need about"):
+            project.extract()
+    assert len(Cache(project.extract()).photos) == 6
+
+
+def test_a_reader_is_not_disturbed_by_an_extraction(project, monkeypatch):
+    def extend(*_):
+        project.add_photo(len(project.rows), "val")
+        project.extract(experts=[str(project.models["other-dinov2"])])
+
+    scores = ValScores()
+    run = fit(project.extract(), out=project.root / "run", epochs=2, on_epoch=lambda *now: extend() or scores(*now))
+    assert (run / "weights.safetensors").exists()
+
+    read = ShardFolder.read
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(ShardFolder, "read", read)
+        extend()
+        return read(*arguments)
+
+    monkeypatch.setattr(ShardFolder, "read", overtaken)
+    assert len(Cache(project.cache).photos) == 9
