@@ -116,9 +116,9 @@ def _search(bench: Bench, space: Space, variants: Variants, base_digest: str, tr
 
     ranges = {key: values.low for key, values in space.items() if isinstance(values, Range)}
     whole_numbers = {key for key, low in ranges.items() if isinstance(variants({key: low})[0].settings()[key], int)}
-    search = Search(
-        bench, space, whole_numbers, variants, f"{base_digest} {variants.seeds} {bench.cache.manifest.contents}"
-    )
+    # The base recipe's digest leaves out boxes and rows that only some settings read.
+    identity = f"{base_digest} {variants.seeds} {bench.cache.manifest.contents}"
+    search = Search(bench, space, whole_numbers, variants, identity)
     numbers = search.remaining(trials)
     for _ in tqdm(side_by_side(search.step, numbers, workers), "search", len(numbers), unit="trial"):
         pass

@@ -18,26 +18,38 @@ Outcomes = list[tuple[Setting, list[Trial]]]
 def ranked(outcomes: Outcomes, keys: list[str], variants: Variants, rank_by: str) -> dict[str, Any]:
     rows: dict[str, dict[str, Any]] = {}
     for setting, trials in outcomes:
-        done, errors = [trial for trial in trials if not trial.error], {trial.error for trial in trials} - {None}
-        try:
-            values = {key: variants(setting)[0].settings().get(key) for key in keys}
-        except ArcaError:
-            values = setting
-        note = f"failed: {min(map(str, errors))}" if errors else "" if trials else "pruned"
-        row = {"values": values, "changes": setting, "seeds": len(done), "note": note}
-        row["boxes_trained_on"] = max((trial.boxes_trained_on for trial in done), default=0)
-        row |= {
-            metric: summaries.spread([t.scores[metric] for t in done]) for metric in (done[0].scores if done else ())
-        }
-        row["trials"] = [trial.model_dump() for trial in trials]
-        if rows.get(json.dumps(values), {"note": "pruned"})["note"]:
-            rows[json.dumps(values)] = row
+        row = {"values": _values(setting, keys, variants), "changes": setting, **_figures(trials)}
+        name = json.dumps(row["values"])
+        if name not in rows or rows[name]["note"]:  # a setting that came up twice keeps its better outcome
+            rows[name] = row
     # A setting that failed on any seed comes after all that did not.
     order = sorted(rows.values(), key=lambda row: (bool(row["note"]), -row.get(rank_by, {"mean": -1})["mean"]))
     if not order or not order[0]["seeds"]:
         raise ArcaError(f"No trial finished.{listing(sorted({row['note'] for row in order}))}")
     metrics = [metric for metric in (ACCURACY, RETRIEVAL) if metric in order[0]]
     return {"ranked_by": rank_by, "metrics": metrics, "varied": keys, "settings": order}
+
+
+def _values(setting: Setting, keys: list[str], variants: Variants) -> Setting:
+    """Of all varied keys, typed as the recipe has them. A search may draw values that make no recipe."""
+    try:
+        resolved = variants(setting)[0].settings()
+    except ArcaError:
+        resolved = setting
+    return {key: resolved.get(key) for key in keys}
+
+
+def _figures(trials: list[Trial]) -> dict[str, Any]:
+    done = [trial for trial in trials if not trial.error]
+    notes = [f"failed: {trial.error}" for trial in trials if trial.error] if trials else ["pruned"]
+    metrics = done[0].scores if done else ()
+    return {
+        **{metric: summaries.spread([trial.scores[metric] for trial in done]) for metric in metrics},
+        "seeds": len(done),
+        "boxes_trained_on": max((trial.boxes_trained_on for trial in done), default=0),
+        "note": notes[0] if notes else "",
+        "trials": [trial.model_dump() for trial in trials],
+    }
 
 
 def on_all_splits(best: Mapping[str, Any], bench: Bench) -> list[dict[str, Any]]:

@@ -117,10 +117,8 @@ class Facts:
         touching = about(np.hypot(gap_x, gap_y), 0, 0.06)
         in_column = about(dx / (_own(self.width) + _other(self.width)), 0, 1 / 3)
         in_row, stacked = about(dy, 0, 0.25) * about(gap_x, 0, 0.15), touching * in_column
-        dwarfs, nearer = (
-            above(_own(self.log_area), _other(self.log_area) + np.log(3), 0.4),
-            _own(self.y2) - _other(self.y2),
-        )
+        dwarfs = above(_own(self.log_area), _other(self.log_area) + np.log(3), 0.4)
+        nearer = _own(self.y2) - _other(self.y2)
         truths = {
             "with": dwarfs * np.sqrt(overlap / _other(self.area)),
             "near": touching * about(np.hypot(dx, dy), 0, 0.35),
