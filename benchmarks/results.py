@@ -27,6 +27,10 @@ ADDITIONS = {
     "The bag loss": "contrast=best",
     "The joint contrast": "joint_contrast=false",
 }
+UNAIDED = {
+    "Nothing else": "made_phrases=0",
+    **{name: f"made_phrases=0 {ADDITIONS[name]}" for name in ("The box cue", "The prior", "The bag loss")},
+}
 TABLE_2 = {
     "Baseline, flat": "enhancer=false relation_encoder=false",
     "+ AttrEnhancer, flat": "relation_encoder=false",
@@ -124,6 +128,7 @@ class Results:
 
 def page(results):
     tables = {"table_2": TABLE_2, "table_3": TABLE_3, "figure_3": FIGURE_3, "shares": SHARES, "boxes": BOXES}
+    tables["unaided"] = UNAIDED
     results.sweep_default({change for table in (ADDITIONS, *tables.values()) for change in table.values()})
     default, alone = results.swept[""], results.from_photos_alone()
     recipes = {
@@ -136,7 +141,7 @@ def page(results):
         f"The largest box with an objectness above {CONFIDENT}": results.largest_confident_box(),
         "`default`, trained with all boxes": results.by_seed(results.swept[f"box_budget={ALL_BOXES}"]),
     }
-    headings = {"shares": "Train photos and their phrases", "boxes": "Train rows with a box"}
+    headings = {"shares": "Train photos and their phrases", "boxes": "Train rows with a box", "unaided": "Without"}
     return (
         Path(__file__)
         .with_name("results_template.md")

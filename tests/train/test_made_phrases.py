@@ -6,6 +6,7 @@ import pytest
 
 import scenes
 from arca.cache import ArcaError, Cache
+from arca.cache.boxes import xyxy_to_xywh
 from arca.evaluate import score_splits
 from arca.train import fit
 from arca.train.made_phrases import speaker_for
@@ -71,3 +72,15 @@ def test_with_no_phrases_of_either_kind_there_is_nothing_to_fit(tmp_path):
     cache = scenes.write_cache(tmp_path / "cache", retold(scenes.generate(train=4, val=0), None))
     with pytest.raises(ArcaError, match="has no phrases, and none are made"):
         fit(cache, out=tmp_path / "run", recipe="paper")
+
+
+def test_features_that_tell_no_place_need_the_box_cue(tmp_path):
+    whole = retold(scenes.generate(train=200, val=100), None)
+    for number, scene in enumerate(whole[:100]):
+        side, place = [("left", 0), ("right", -1)][number % 2]
+        bbox = xyxy_to_xywh(scene.boxes_xyxy[scene.boxes_xyxy[:, 0].argsort()[place]]).tolist()
+        scene.rows[:] = [dataclasses.replace(scene.rows[0], text=f"far {side} one", bbox=bbox)]
+    cache = scenes.write_cache(tmp_path / "cache", whole)
+    runs = (fit(cache, out=tmp_path / str(cue), settings={"box_cue": cue, "width": 64}, epochs=40) for cue in (1, 0))
+    with_it, without = (score_splits(run)["splits"]["val"]["accuracy"] for run in runs)
+    assert with_it > without + 20
