@@ -10,6 +10,7 @@ from PIL import Image, ImageOps
 from skimage import data
 
 from arca.cache.files import publish, require_own_folder
+from arca.extract.annotations import read_annotations
 from arca.extract.devices import pick_device
 from arca.train.runs import CODE_SHA256
 
@@ -22,7 +23,6 @@ The phrases and boxes are generated.
 WIDTH, HEIGHT, PLACES = 512, 256, ("left", "middle", "right")
 PHOTOS = {"train": 160, "val": 40}
 EPOCHS = 30  # of five steps each; enough for four things
-EXAMPLE = ("val-000.jpg", "the cat", "the person on the right")
 CAVEAT = """This score only shows that things work: the photos are collages of four pictures.
 To train on your own photos and phrases, repeat the commands above with your paths."""
 
@@ -45,13 +45,16 @@ def prepare_demo(folder: Path, device: str | None = None) -> list[list[str]]:
     """Compose the data set, and return the arguments of the commands to run on it."""
     on_device = ["--device", str(pick_device(device))] if device else []
     annotations, photos = compose_data(folder)
+    rows = read_annotations([annotations])
+    example = rows[-1].image
+    phrases = [row.text for row in rows if row.image == example]
     # Named after the code, so that the demo runs again in the same folder after an upgrade.
     cache, run = folder / "cache", folder / f"run-{CODE_SHA256[:6]}"
     commands = [
         ["extract-features", annotations, "--images", photos, "--out", cache],
         ["fit", cache, "--out", run, "--epochs", EPOCHS],
         ["score-splits", run],
-        ["predict", run, photos / EXAMPLE[0], *EXAMPLE[1:], "--draw", folder / "prediction.jpg"],
+        ["predict", run, photos / example, *phrases, "--draw", folder / "prediction.jpg"],
         ["report", run, "--images", photos, "--out", folder / "report.html"],
     ]
     return [[*map(str, command), *on_device] for command in commands]
