@@ -50,7 +50,7 @@ def prepare_demo(folder: Path, device: str | None = None) -> list[list[str]]:
     phrases = [row.text for row in rows if row.image == example]
     # Named after the code, so that the demo runs again in the same folder after an upgrade.
     cache, run = folder / "cache", folder / f"run-{CODE_SHA256[:6]}"
-    commands = [
+    commands: list[list[object]] = [
         ["extract-features", annotations, "--images", photos, "--out", cache],
         ["fit", cache, "--out", run, "--epochs", EPOCHS],
         ["score-splits", run],
