@@ -4,6 +4,7 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image, ImageColor
 
 from arca.cache import ArcaError
@@ -13,6 +14,15 @@ from arca.extract.annotations import read_annotations
 from arca.extract.encoder import PhotoEncoder
 from arca.train import fit
 from project import Project, noise_photo
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _one_thread():
+    """Extraction gives each photo one thread. With as many here, even the rounding is the same."""
+    threads = torch.get_num_threads()
+    torch.set_num_threads(1)
+    yield
+    torch.set_num_threads(threads)
 
 
 @pytest.fixture(scope="module")

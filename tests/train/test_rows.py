@@ -69,7 +69,7 @@ def test_a_budget_of_boxes_is_kept_to_helps_and_is_marked(arca, tmp_path):
     assert count == 7
     assert chosen.tolist() == rows.boxes_xyxy[right.any(1)].tolist()
 
-    settings = scenes.SMALL | {"made_phrases": 0, "epochs": 15}
+    settings = scenes.SMALL | {"made_phrases": 0, "epochs": 40, "learning_rate": 5e-3}
     weak, boxed = (fit(cache, out=tmp_path / str(n), settings=settings | {"box_budget": n}) for n in (0, 999))
     weak_scores, scores = score_splits(weak), score_splits(boxed)
     assert (weak_scores["boxes_trained_on"], scores["boxes_trained_on"]) == (0, 120)
