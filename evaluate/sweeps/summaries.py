@@ -73,9 +73,8 @@ def _plot(path: Path, key: str, result: Mapping[str, Any]) -> None:
     means, spreads = [score["mean"] for _, score in points], [score["spread"] or 0 for _, score in points]
     axes.errorbar(values, means, spreads, fmt="o", capsize=3)
     if is_number and 0 < 10 * min(values) <= max(values):
-        axes.set_xscale("log")
-    if is_number and len(best) <= 8:
-        axes.set_xticks([value for value, _ in best], [f"{value:.3g}" for value, _ in best])
-        axes.minorticks_off()
+        axes.set_xscale("log", subs=[3])
+        axes.xaxis.set_major_formatter("{x:g}")
+        axes.xaxis.set_minor_formatter("{x:g}")
     figure.savefig(content := BytesIO(), format="png", dpi=150)
     publish(path, content.getvalue())
