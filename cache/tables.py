@@ -7,7 +7,7 @@ Dimensions, here and throughout the package:
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -104,3 +104,6 @@ class Anchors(AnchorFeatures):
     objectness: np.ndarray  # [P, K] from 0 to 1
     classes: np.ndarray  # [P, K] positions in `DetectorSettings.classes`, or NO_CLASS
     colours: np.ndarray  # [P, K, REGIONS, COLOURS] float16, each colour's share of a region of the box
+
+    def without_features(self) -> Self:
+        return replace(self, features=self.features[..., :0].copy())

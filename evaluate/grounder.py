@@ -123,7 +123,7 @@ class Grounder:
             tokens=phrases.tokens,
             subject_spans=self._subjects(phrases.phrases),
             photos=np.zeros(len(texts), int),
-            photo_ids=photo.anchors.photo_ids,
+            detections=photo.anchors.without_features(),
             words=words.words,
             word_vectors=word_vectors,
             trained_words=trained_words,

@@ -40,7 +40,7 @@ def score_splits(
     rows = scorable_rows(source.expressions, source.path, splits, datasets)
     examples = examples_for(fitted, source, rows, where)
     ious = overlaps(ground(model, examples).boxes_xyxy, rows.boxes_xyxy)
-    reachable = covered(examples.scenes.boxes_xyxy.cpu().numpy()[examples.photos], rows.boxes_xyxy)
+    reachable = covered(examples.detections.boxes_xyxy[examples.photos], rows.boxes_xyxy)
     scores = Outcomes(ious, examples.photos, reachable).by_split(rows.splits, rows.datasets)
     for split in scores:
         scores[split] |= exposure(source, rows.take(rows.splits == split), fitted)

@@ -72,7 +72,7 @@ class Examples:
     tokens: np.ndarray  # [B, L]
     subject_spans: np.ndarray  # [B, 2]
     photos: np.ndarray  # [B] rows of `scenes`
-    photo_ids: np.ndarray  # [P]
+    detections: Anchors  # of the P photos, on the host; their features are in `scenes` alone
     words: np.ndarray  # [V]
     word_vectors: Tensor  # [V, C]
     trained_words: Tensor  # [V]
@@ -82,6 +82,10 @@ class Examples:
 
     def __len__(self) -> int:
         return len(self.tokens)
+
+    @property
+    def photo_ids(self) -> np.ndarray:
+        return self.detections.photo_ids
 
     @property
     def device(self) -> torch.device:
@@ -157,11 +161,18 @@ def load_examples(
 ) -> Examples:
     """`vocabulary` lists the words whose vectors the run trains, if any."""
     photos, photo_of_row = cache.photos_of(rows)
+    anchors = cache.anchors(photos.ids)
     features = [cache.expert_features(expert, photos.ids) for expert in experts]
-    scenes = Scenes.of(cache.anchors(photos.ids), features, photos.sizes, device)
-    word_vectors, trained = word_tensors(cache.words, number_words(vocabulary), device)
+    word_vectors, trained_words = word_tensors(cache.words, number_words(vocabulary), device)
     return Examples(
-        rows.tokens, rows.subject_spans, photo_of_row, photos.ids, cache.words.words, word_vectors, trained, scenes
+        tokens=rows.tokens,
+        subject_spans=rows.subject_spans,
+        photos=photo_of_row,
+        detections=anchors.without_features(),
+        words=cache.words.words,
+        word_vectors=word_vectors,
+        trained_words=trained_words,
+        scenes=Scenes.of(anchors, features, photos.sizes, device),
     )
 
 

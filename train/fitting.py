@@ -67,15 +67,16 @@ class Fit:
         if recipe.experts is not None:
             features = features.with_experts(map(cache.manifest.stored.expert, recipe.experts))
         rows, self.held_out = training_rows(cache, recipe)
-        speaker, (right, boxes) = speaker_for(cache, rows, recipe.made_phrases), right_anchors(cache, rows, recipe)
+        vocabulary = cache.words.words[np.setdiff1d(rows.tokens, PADDING)].tolist() if recipe.train_words else []
+        examples = load_examples(cache, rows, features.experts, vocabulary, device)
+        speaker = speaker_for(cache, rows, examples.detections, recipe.made_phrases)
+        right, boxes = right_anchors(cache, rows, examples.detections, recipe)
         if not speaker and not rows.has_phrase.any():
             raise ArcaError(
                 f"{cache.path} has no phrases, and none are made from detections. Extract with an annotation file, "
                 "or use a detector with classes and a recipe with made_phrases."
             )
         recipe = recipe.for_rows(len(rows)).model_copy(update={} if speaker else {"made_phrases": 0})
-        vocabulary = cache.words.words[np.setdiff1d(rows.tokens, PADDING)].tolist() if recipe.train_words else []
-        examples = load_examples(cache, rows, features.experts, vocabulary, device)
         self.examples = dataclasses.replace(examples, speaker=speaker, right_anchors=right)
         with self._own_random_numbers():
             torch.manual_seed(recipe.seed)

@@ -8,7 +8,7 @@ import numpy as np
 from arca.cache import ArcaError, Cache
 from arca.cache.boxes import hits
 from arca.cache.files import digest
-from arca.cache.tables import TRAIN, Expressions
+from arca.cache.tables import TRAIN, Anchors, Expressions
 from arca.train.recipes import Recipe
 
 logger = logging.getLogger(__name__)
@@ -33,16 +33,16 @@ def training_rows(cache: Cache, recipe: Recipe) -> tuple[Expressions, Expression
     return rows.take((first <= ranks) & (ranks < first + count)), rows.take(ranks < first)
 
 
-def right_anchors(cache: Cache, rows: Expressions, recipe: Recipe) -> tuple[np.ndarray | None, int]:
+def right_anchors(cache: Cache, rows: Expressions, anchors: Anchors, recipe: Recipe) -> tuple[np.ndarray | None, int]:
     """[B, K], true where an anchor matches the box of a row drawn for `box_budget`, and the number of those rows."""
     if not recipe.box_budget:
         return None, 0
     drawn = np.random.default_rng(recipe.seed).permutation(np.flatnonzero(rows.has_true_box))[: recipe.box_budget]
     if not drawn.size:
         raise ArcaError(f"box_budget is {recipe.box_budget}, but no train row of {cache.path} has an annotated box.")
-    photos, photo_of_row = cache.photos_of(rows.take(drawn))
+    photo_of_row = cache.photos_of(rows)[1]
     right = np.zeros((len(rows), cache.settings.detector.top_k), bool)
-    right[drawn] = hits(cache.anchors(photos.ids).boxes_xyxy[photo_of_row], rows.boxes_xyxy[drawn, None])
+    right[drawn] = hits(anchors.boxes_xyxy[photo_of_row[drawn]], rows.boxes_xyxy[drawn, None])
     return right, len(drawn)
 
 

@@ -106,7 +106,7 @@ def _answer(run: Judged, row: int, photo: int) -> dict[str, Any]:
     related = run.predictions.related[row]
     return {
         "box": _pixels(run.predictions.boxes_xyxy[row]),
-        "related": None if related == UNRELATED else _pixels(run.anchors.boxes_xyxy[photo, related]),
+        "related": None if related == UNRELATED else _pixels(run.examples.detections.boxes_xyxy[photo, related]),
         "score": round(float(run.predictions.chances[row].max()), 2),
         "verdict": int(run.verdicts[row]),
     }

@@ -75,8 +75,8 @@ def prototype_strips(judged: Judged, sizes: np.ndarray, jpegs: Mapping[int, byte
     if not judged.model.enhancer:
         return []
     photos = np.array(list(jpegs))
-    fractions = judged.anchors.boxes_xyxy[photos] / np.tile(sizes[photos], 2)[:, None]
-    objectness, areas = judged.anchors.objectness[photos], (fractions[..., 2:] - fractions[..., :2]).prod(2)
+    fractions = judged.examples.detections.boxes_xyxy[photos] / np.tile(sizes[photos], 2)[:, None]
+    objectness, areas = judged.examples.detections.objectness[photos], (fractions[..., 2:] - fractions[..., :2]).prod(2)
     confident = objectness >= 0.7 * objectness.max(1, keepdims=True)
     worth_a_look = confident & (areas >= min(0.02, np.median(areas[confident])))
     weights = _prototype_weights(judged, photos) * worth_a_look[..., None]

@@ -9,7 +9,7 @@ import torch
 from arca.cache import Cache
 from arca.cache.boxes import IOU_THRESHOLD, hits
 from arca.cache.files import PathLike
-from arca.cache.tables import PADDING, Anchors, Expressions
+from arca.cache.tables import PADDING, Expressions
 from arca.evaluate.grounding import Predictions, examples_for, ground
 from arca.evaluate.metrics import Outcomes, overlaps
 from arca.train.data import Examples
@@ -34,7 +34,6 @@ class Judged:
     run: Run
     model: Arca
     examples: Examples
-    anchors: Anchors  # of the examples' photos
     predictions: Predictions
     outcomes: Outcomes
     verdicts: np.ndarray  # [B] positions in VERDICTS
@@ -42,7 +41,7 @@ class Judged:
 
 def judge(run: Run, cache: Cache, rows: Expressions, extension: PathLike | None, device: torch.device) -> Judged:
     model, examples = run.load_model(device, extension), examples_for(run, cache, rows, device)
-    predictions, anchors = ground(model, examples), cache.anchors(examples.photo_ids)
+    predictions, anchors = ground(model, examples), examples.detections
     covering = hits(anchors.boxes_xyxy[examples.photos], rows.boxes_xyxy[:, None])
     # Annotations have no classes. The target's is that of the most confident anchor that covers it.
     target = anchors.classes[examples.photos, (covering * (1 + anchors.objectness[examples.photos])).argmax(1)]
@@ -55,7 +54,7 @@ def judge(run: Run, cache: Cache, rows: Expressions, extension: PathLike | None,
         WRONG_ONE: anchors.classes[examples.photos, predictions.anchors] == target,
     }
     verdicts = np.select(list(causes.values()), list(causes), WRONG_CLASS)
-    return Judged(run, model, examples, anchors, predictions, outcomes, verdicts)
+    return Judged(run, model, examples, predictions, outcomes, verdicts)
 
 
 def score_tables(rows: Expressions, photo_sizes: np.ndarray, runs: list[Judged]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ def test_what_is_said_is_true(scene_cache):
     cache = Cache(scene_cache)
     rows = cache.select(["train"])
     anchors = cache.anchors(cache.photos_of(rows)[0].ids)
-    made = speaker_for(cache, rows, 50).speak(np.arange(60), np.random.default_rng(0))
+    made = speaker_for(cache, rows, anchors, 50).speak(np.arange(60), np.random.default_rng(0))
     said, true = Counter(), Counter()
     for number, (tokens, anchor) in enumerate(zip(made.tokens, made.anchors, strict=True)):
         words, photo = cache.words.words[tokens].tolist(), number // 50

@@ -64,7 +64,8 @@ def test_shares_of_the_photos_are_nested_and_apart_from_those_held_out(scene_cac
 def test_a_budget_of_boxes_is_kept_to_helps_and_is_marked(arca, tmp_path):
     cache = scenes.write_cache(tmp_path / "cache", scenes.generate(train=60, val=40))
     rows = Cache(cache).select(["train"])
-    right, count = right_anchors(Cache(cache), rows, Recipe(box_budget=7))
+    anchors = Cache(cache).anchors(Cache(cache).photos_of(rows)[0].ids)
+    right, count = right_anchors(Cache(cache), rows, anchors, Recipe(box_budget=7))
     chosen = Cache(cache).anchors(Cache(cache).photos.ids[rows.photos]).boxes_xyxy[right]
     assert count == 7
     assert chosen.tolist() == rows.boxes_xyxy[right.any(1)].tolist()

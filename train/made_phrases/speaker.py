@@ -40,12 +40,11 @@ class Fact(NamedTuple):
 
 
 class Speaker:
-    def __init__(self, cache: Cache, rows: Expressions, per_photo: int) -> None:
-        """Photos are numbered as in `cache.photos_of(rows)`."""
-        photos, classes = cache.photos_of(rows)[0], cache.settings.detector.classes
-        anchors = cache.anchors(photos.ids)
-        self.anchors = Anchors(**vars(anchors) | {"features": anchors.features[..., :0].copy()})
-        self.photo_sizes, self.per_photo, self.length = photos.sizes, per_photo, rows.tokens.shape[1]
+    def __init__(self, cache: Cache, rows: Expressions, anchors: Anchors, per_photo: int) -> None:
+        """Photos are numbered as in `cache.photos_of(rows)`, and `anchors` are theirs."""
+        classes = cache.settings.detector.classes
+        self.anchors, self.photo_sizes = anchors, cache.photos_of(rows)[0].sizes
+        self.per_photo, self.length = per_photo, rows.tokens.shape[1]
         self.nouns = [wordings.nouns(name) if split_words(name) else ["thing"] for name in classes]
         self.is_person = np.array([name.lower() == wordings.PERSON for name in classes])
         self.facts = _facts(cache.settings.detector.top_k)
@@ -119,12 +118,12 @@ class Speaker:
         return self.tokens_of[text]
 
 
-def speaker_for(cache: Cache, rows: Expressions, per_photo: int) -> Speaker | None:
+def speaker_for(cache: Cache, rows: Expressions, anchors: Anchors, per_photo: int) -> Speaker | None:
     """None where no phrases are wanted, or where they would mislead."""
-    classes, tokens = cache.settings.detector.classes, rows.tokens[rows.tokens != PADDING]
-    words = wordings.all_words(classes)
     if not per_photo:
         return None
+    classes, tokens = cache.settings.detector.classes, rows.tokens[rows.tokens != PADDING]
+    words = wordings.all_words(classes)
     if all(name.startswith("LABEL_") for name in classes):  # or only transformers' placeholders
         reason = "the detector has no classes"
     elif tokens.size and _among(cache, ENGLISH_WORDS)[tokens].mean() < ENGLISH_SHARE:
@@ -132,7 +131,7 @@ def speaker_for(cache: Cache, rows: Expressions, per_photo: int) -> Speaker | No
     elif not words <= set(cache.words.words.tolist()):
         reason = "the cache lacks some of their words. Run extract-features again to add those"
     else:
-        return Speaker(cache, rows, per_photo)
+        return Speaker(cache, rows, anchors, per_photo)
     logger.warning(f"No phrases are made from detections, as {reason}.")
     return None
 
