@@ -42,6 +42,11 @@ def iou(first_xyxy: Boxes, second_xyxy: Boxes) -> Boxes:
     return overlap / (first_area + second_area - overlap)
 
 
+def overlaps(predicted_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:
+    """Each IoU, as it is scored. That of a missing box is 0."""
+    return np.nan_to_num(iou(predicted_xyxy.astype(np.float64), true_xyxy.astype(np.float64)))
+
+
 def hits(predicted_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:
     """Whether each box is right. An IoU of exactly 0.5 is a miss."""
-    return iou(predicted_xyxy.astype(np.float64), true_xyxy.astype(np.float64)) > IOU_THRESHOLD
+    return overlaps(predicted_xyxy, true_xyxy) > IOU_THRESHOLD

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from arca.cache.boxes import IOU_THRESHOLD, hits, iou
+from arca.cache.boxes import IOU_THRESHOLD, hits
 
 RESAMPLES, FEWEST_PHOTOS = 1000, 10
 
@@ -37,11 +37,6 @@ class Outcomes(NamedTuple):
             by_dataset = {name: self.take((splits == split) & (datasets == name)).summary() for name in names}
             scores[split] = self.take(splits == split).summary() | {"by_dataset": by_dataset}
         return scores
-
-
-def overlaps(predicted_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:
-    """Each IoU. That of a missing prediction is 0."""
-    return np.nan_to_num(iou(predicted_xyxy.astype(np.float64), true_xyxy.astype(np.float64)))
 
 
 def covered(anchors_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from arca.cache import ArcaError, Cache
-from arca.cache.boxes import xywh_to_xyxy
+from arca.cache.boxes import overlaps, xywh_to_xyxy
 from arca.cache.errors import listing
 from arca.cache.files import PathLike
 from arca.cache.manifest import Manifest
 from arca.cache.tables import Expressions
-from arca.evaluate.metrics import Outcomes, overlaps
+from arca.evaluate.metrics import Outcomes
 from arca.evaluate.truth import scorable_rows
 from arca.extract.annotations import Row, read_annotations
 from arca.extract.annotations.recognition import read_file

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from arca.cache.boxes import hits
+from arca.cache.boxes import hits, overlaps
 from arca.cache.files import PathLike
-from arca.cache.tables import VAL
 from arca.evaluate.exposure import exposure
 from arca.evaluate.grounding import examples_for, ground
-from arca.evaluate.metrics import Outcomes, covered, overlaps, percent
+from arca.evaluate.metrics import Outcomes, covered, percent
 from arca.evaluate.prediction_files import score_predictions
-from arca.evaluate.truth import scorable_rows
+from arca.evaluate.truth import scorable_rows, val_rows
 from arca.extract.devices import pick_device
 from arca.train.data import Examples
 from arca.train.model import Arca
@@ -57,8 +56,8 @@ class ValScores:
     def __call__(self, run: Run, model: Arca, epoch: int) -> dict[str, float]:
         if run is not self._run:
             cache, device = run.open_cache(), next(model.parameters()).device
-            rows = cache.select(datasets=run.record.recipe.datasets)
-            rows = rows.take((rows.splits == VAL) & rows.has_true_box)
+            rows = val_rows(cache, run.record.recipe)
+            rows = rows.take(rows.has_true_box)
             self._run, self._val = run, (examples_for(run, cache, rows, device), rows.boxes_xyxy) if rows else None
         if self._val is None:
             return {}

@@ -104,9 +104,14 @@ def to_rgb(image: Image.Image) -> Image.Image:
     return image.convert("RGB")
 
 
+def file_id(path: Path) -> str:
+    """A photo's id, before any `AS_STORED`."""
+    return file_digest(path)[:32]
+
+
 def _identify(path: Path, upright: bool) -> tuple[str, tuple[int, int]]:
     with Image.open(path) as image:
-        photo_id, orientation = file_digest(path)[:32], _orientation(image)
+        photo_id, orientation = file_id(path), _orientation(image)
         if orientation in TO_UPRIGHT and not upright:
             return photo_id + AS_STORED, image.size
         return photo_id, (image.height, image.width) if orientation >= 5 else image.size

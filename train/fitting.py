@@ -50,10 +50,9 @@ def fit(
     `extension` is a Python file with a subclass of `Extension`.
     `on_epoch(run, model, epoch)` may return scores, which join that epoch's metrics. Returns the run's path.
     """
-    shortcuts = {"epochs": epochs, "seed": seed, "datasets": datasets}
-    changes = dict(settings or {}) | {key: value for key, value in shortcuts.items() if value is not None}
     extension_file = load_extension(extension) if extension else None
-    resolved = resolve_recipe(recipe, config, changes, settings_of(extension_file))
+    declared = settings_of(extension_file)
+    resolved = resolve_recipe(recipe, config, settings, declared, epochs=epochs, seed=seed, datasets=datasets)
     where = pick_device(device)
     Fit(Cache(cache), resolved, extension_file, where).run(Path(out), on_epoch)
     return Path(out)

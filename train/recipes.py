@@ -144,8 +144,9 @@ def resolve_recipe(
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     extension: type[Record] = Record,
+    **shortcuts: Any,
 ) -> Recipe:
-    """The named recipe, then the TOML file's settings, then `settings`."""
+    """The named recipe, then the TOML file's settings, then `settings`, then the shortcuts that are not None."""
     if name not in RECIPES:
         raise unknown("recipe", name, RECIPES)
     recipe = RECIPES[name]
@@ -155,7 +156,8 @@ def resolve_recipe(
         except (OSError, ValueError) as error:
             raise ArcaError(f"{config} cannot be read as UTF-8 TOML: {error}") from None
         recipe = recipe.changed(from_file, str(config), extension)
-    return recipe.changed(settings or {}, extension=extension)
+    given = {key: value for key, value in shortcuts.items() if value is not None}
+    return recipe.changed(dict(settings or {}) | given, extension=extension)
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:

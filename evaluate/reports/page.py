@@ -13,7 +13,7 @@ from arca.cache.tables import TRAIN, Expressions
 from arca.evaluate.exposure import exposure
 from arca.evaluate.grounding import UNRELATED
 from arca.evaluate.reports import pictures
-from arca.evaluate.reports.verdicts import VERDICTS, Judged, judge, score_tables, verdict_table
+from arca.evaluate.reports.verdicts import UNSCORED, VERDICTS, Judged, judge, score_tables, verdict_table
 from arca.extract.devices import pick_device
 from arca.extract.text.tokens import character_span
 from arca.train.runs import Run
@@ -41,7 +41,7 @@ def report(
     caches = [run.open_cache(cache) for run in fitted]
     selections = [_rows(source, splits) for source in caches]
     rows, (photos, photo_of_row) = selections[0], caches[0].photos_of(selections[0])
-    if any(_identity(*pair) != _identity(caches[0], rows) for pair in zip(caches, selections, strict=True)):
+    if any(_identity(*pair) != _identity(caches[0], rows) for pair in zip(caches[1:], selections[1:], strict=True)):
         raise ArcaError("These runs' caches hold different rows. Name one cache that serves them all.")
     shown = np.sort(np.random.default_rng(0).permutation(len(photos))[:MOST_PHOTOS])
     jpegs = dict(zip(shown.tolist(), pictures.thumbnails(photos.take(shown), Path(images)), strict=True))
@@ -91,7 +91,7 @@ def _identity(cache: Cache, rows: Expressions) -> Any:
 def _entry(rows: Expressions, row: int, runs: Sequence[Judged]) -> dict[str, Any]:
     text, photo = rows.texts[row], int(runs[0].examples.photos[row])
     start, end = character_span(text, *rows.subject_spans[row])
-    has_box = not np.isnan(rows.boxes_xyxy[row, 0]) and np.isnan(rows.box_scores[row])
+    has_box = runs[0].verdicts[row] != UNSCORED
     return {
         "photo": photo,
         "text": [text[:start], text[start:end], text[end:]],

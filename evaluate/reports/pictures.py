@@ -13,10 +13,9 @@ from PIL import Image, ImageOps
 from tqdm import tqdm
 
 from arca.cache.errors import ArcaError, listing
-from arca.cache.files import file_digest
 from arca.cache.tables import Photos
 from arca.evaluate.reports.verdicts import Judged
-from arca.extract.photos import load_surveyed
+from arca.extract.photos import file_id, load_surveyed
 from arca.train.data import in_batches
 from arca.train.runs import Metrics
 
@@ -30,7 +29,7 @@ def thumbnails(photos: Photos, folder: Path) -> list[bytes]:
     side = int(np.clip((AREA_BUDGET / len(photos)) ** 0.5, SMALLEST, LARGEST))
 
     def thumbnail(row: int) -> bytes:
-        if not photos.ids[row].startswith(file_digest(path := folder / photos.names[row])[:32]):
+        if not photos.ids[row].startswith(file_id(path := folder / photos.names[row])):
             raise ArcaError(f"{path} has changed since it was extracted. Run extract-features again.")
         image = load_surveyed(photos, row, folder)
         image.thumbnail((side, side))

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from arca.cache import Cache
-from arca.cache.boxes import IOU_THRESHOLD, hits
+from arca.cache.boxes import IOU_THRESHOLD, hits, overlaps
 from arca.cache.files import PathLike
 from arca.cache.tables import PADDING, Expressions
 from arca.evaluate.grounding import Predictions, examples_for, ground
-from arca.evaluate.metrics import Outcomes, overlaps
+from arca.evaluate.metrics import Outcomes
 from arca.train.data import Examples
 from arca.train.model import Arca
 from arca.train.runs import Run

@@ -15,9 +15,9 @@ from arca.cache.files import PathLike, require_own_folder, sole_writer
 from arca.evaluate.sweeps import summaries
 from arca.evaluate.sweeps.ranking import Outcomes, on_all_splits, ranked
 from arca.evaluate.sweeps.space import Range, Setting, Space, Variants, check_space, grid, one_at_a_time
-from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Bench, Trial, code_of, val_rows
+from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Bench, Trial, code_of
 from arca.evaluate.sweeps.workers import default_workers, side_by_side
-from arca.evaluate.truth import scorable_rows
+from arca.evaluate.truth import scorable_rows, val_rows
 from arca.extract.devices import pick_device
 from arca.train.extensions import load_extension, settings_of
 from arca.train.recipes import Recipe, resolve_recipe
@@ -56,8 +56,8 @@ def sweep(
     out, space, where = Path(out), dict(vary or {}), pick_device(device)
     _check(space, ablate, seeds=seeds, trials=trials, workers=workers)
     declared = settings_of(load_extension(extension) if extension else None)
-    shortcuts = {key: value for key, value in {"epochs": epochs, "datasets": datasets}.items() if value is not None}
-    base, source = resolve_recipe(recipe, config, dict(settings or {}) | shortcuts, declared), Cache(cache)
+    base = resolve_recipe(recipe, config, settings, declared, epochs=epochs, datasets=datasets)
+    source = Cache(cache)
     base, rank_by = _ranking(source, base, rank_by)
     variants = Variants(base, declared, seeds)
     for setting in one_at_a_time(space) if ablate or trials else grid(space):

@@ -16,10 +16,10 @@ from arca.cache import ArcaError, Cache
 from arca.cache.boxes import hits
 from arca.cache.files import digest, publish
 from arca.cache.records import Record
-from arca.cache.tables import VAL, Expressions
 from arca.evaluate.grounding import ground
 from arca.evaluate.metrics import percent
 from arca.evaluate.retrieval import retrieval_score
+from arca.evaluate.truth import val_rows
 from arca.train.data import load_examples
 from arca.train.extensions import load_extension
 from arca.train.fitting import Fit
@@ -134,11 +134,6 @@ class Judge:
 def code_of(fit: Fit) -> str:
     extension = fit.record.extension
     return digest([fit.record.code_sha256, extension.sha256 if extension else "", SCORING_SHA256])
-
-
-def val_rows(cache: Cache, recipe: Recipe) -> Expressions:
-    rows = cache.select(datasets=recipe.datasets)
-    return rows.take(rows.splits == VAL)
 
 
 @contextmanager
