@@ -7,6 +7,11 @@ import json
 import logging
 import re
 import shlex
+import signal
+import sys
+import threading
+from contextlib import redirect_stdout
+from io import StringIO
 from pathlib import Path
 from typing import Any
 
@@ -16,17 +21,20 @@ PATH = click.Path(path_type=Path)
 device_option = click.option("--device", help="cpu, cuda or cuda:N.  [default: CUDA if there, else the CPU]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 extension_option = click.option("--extension", type=PATH, metavar="FILE", help="Your own loss or module, in Python.")
-run_argument = click.argument("run", type=PATH)
-cache_argument = click.argument("cache", type=PATH, required=False)
+run_argument = click.argument("run")
+cache_argument = click.argument("cache", required=False)  # as text, since it may be a URL
+images_option = click.option("--images", type=PATH, metavar="DIR", help="A fine-tuned run's photos, if moved.")
 
 
 def recipe_options(command: Any) -> Any:
     options = [
-        click.option("--recipe", default="default", show_default=True, help="default or paper."),
+        click.option("--recipe", default="default", show_default=True, help="default, paper, plaed or plaed-paper."),
         click.option("--config", type=PATH, metavar="FILE", help="A TOML file of changes to the recipe."),
         click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a setting. Repeatable."),
         click.option("--epochs", type=int, metavar="N", help="Short for --set epochs=N."),
         click.option("--dataset", "datasets", multiple=True, metavar="NAME", help="Train on this one. Repeatable."),
+        click.option("--labels", type=PATH, metavar="FILE", help="For PLAED: boxes from `label`, not the cache's."),
+        click.option("--images", type=PATH, metavar="DIR", help="For plaed-paper: the folder that was extracted."),
         extension_option,
     ]
     for option in reversed(options):
@@ -41,10 +49,17 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """Send progress to stderr, and turn what the user can fix into a message without a traceback."""
         from arca.cache.errors import ArcaError
+        from arca.extract.ranks import Ranks
 
         logger = logging.getLogger("arca")
         logger.handlers, logger.propagate = [logging.StreamHandler()], False
         logger.setLevel(logging.INFO)
+        if not Ranks.from_torchrun().leads:
+            logger.setLevel(logging.ERROR)
+            ctx.with_resource(redirect_stdout(StringIO()))
+        if threading.current_thread() is threading.main_thread():  # like Ctrl-C, it lets work in hand be stored
+            before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+            ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, before))
         try:
             return super().invoke(ctx)
         except BrokenPipeError:
@@ -67,11 +82,13 @@ def main() -> None:
 @main.command("extract-features")
 @click.argument("annotations", nargs=-1, type=PATH)
 @click.option("--images", required=True, type=PATH, metavar="DIR", help="The folder that photos are named from.")
-@click.option("--out", required=True, type=PATH, metavar="CACHE", help="The cache to make or extend.")
+@click.option("--out", required=True, metavar="CACHE", help="The cache to make or extend: a folder, or s3://...")
 @click.option("--val", type=PATH, metavar="FILE", help="Corrected predictions, to serve as the val split.")
-@click.option("--preset", default="default", show_default=True, help="The models to use: default or paper.")
+@click.option("--preset", default="default", show_default=True, help="The models to use: default, paper or plaed.")
 @click.option(
-    "--store", type=click.Choice(["hdf5", "zarr"]), help="The shards' format.  [default: the cache's, or hdf5]"
+    "--store",
+    type=click.Choice(["hdf5", "zarr"]),
+    help="[default: the cache's, or hdf5; zarr for a URL]",
 )
 @click.option("--detector", metavar="NAME", help="Proposes the anchors: a short name, hub id or folder.")
 @click.option("--detector-weights", type=PATH, metavar="FILE", help="The weight file of --detector yolov3.")
@@ -94,13 +111,13 @@ def extract_features_command(experts: tuple[str, ...], **options: Any) -> None:
 
 
 @main.command("fit")
-@click.argument("cache", type=PATH)
-@click.option("--out", required=True, type=PATH, metavar="RUN", help="The run folder to make or finish.")
+@click.argument("cache")
+@click.option("--out", required=True, metavar="RUN", help="The run folder to make or finish.")
 @recipe_options
 @click.option("--seed", type=int, metavar="N", help="Short for --set seed=N.")
 @device_option
 def fit_command(assignments: tuple[str, ...], datasets: tuple[str, ...], **options: Any) -> None:
-    """Train a head on a cache's phrases, without boxes."""
+    """Train a head on a cache: ARCA without boxes, or PLAED with them."""
     from arca.evaluate import ValScores
     from arca.train import fit
     from arca.train.recipes import parse_assignments
@@ -114,6 +131,7 @@ def fit_command(assignments: tuple[str, ...], datasets: tuple[str, ...], **optio
 @click.option("--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: all but train]")
 @click.option("--dataset", "datasets", multiple=True, metavar="NAME", help="Repeatable.  [default: all]")
 @json_option
+@images_option
 @extension_option
 @device_option
 def score_splits_command(as_json: bool, **options: Any) -> None:
@@ -132,10 +150,11 @@ def score_splits_command(as_json: bool, **options: Any) -> None:
 @run_argument
 @cache_argument
 @click.option("--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: all]")
-@click.option("--out", required=True, type=PATH, metavar="FILE", help="The file to write.")
+@click.option("--out", required=True, metavar="FILE", help="The file to write.")
 @click.option(
     "--format", "file_format", type=click.Choice(["jsonl", "csv", "coco"]), help="[default: jsonl; csv for .csv]"
 )
+@images_option
 @extension_option
 @device_option
 def label_command(**options: Any) -> None:
@@ -166,13 +185,13 @@ def predict_command(as_json: bool, **options: Any) -> None:
 
 
 @main.command("report")
-@click.argument("runs", nargs=-1, required=True, type=PATH, metavar="RUN... [CACHE]")
+@click.argument("runs", nargs=-1, required=True, metavar="RUN... [CACHE]")
 @click.option("--images", required=True, type=PATH, metavar="DIR", help="The folder that was extracted.")
-@click.option("--out", required=True, type=PATH, metavar="FILE", help="The HTML file to write.")
+@click.option("--out", required=True, metavar="FILE", help="The HTML file to write.")
 @click.option("--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: all but train]")
 @extension_option
 @device_option
-def report_command(runs: tuple[Path, ...], **options: Any) -> None:
+def report_command(runs: tuple[str, ...], **options: Any) -> None:
     """Write one HTML file that shows what a run does, or several side by side."""
     from arca.cache.manifest import Manifest
     from arca.evaluate import report
@@ -183,7 +202,7 @@ def report_command(runs: tuple[Path, ...], **options: Any) -> None:
 
 @main.command("export")
 @run_argument
-@click.option("--out", required=True, type=PATH, metavar="DIR", help="The folder to make.")
+@click.option("--out", required=True, metavar="DIR", help="The folder to make.")
 def export_command(**options: Any) -> None:
     """Copy a run with its frozen models, to predict on a machine with no network."""
     from arca.evaluate import export
@@ -192,8 +211,8 @@ def export_command(**options: Any) -> None:
 
 
 @main.command("sweep")
-@click.argument("cache", type=PATH)
-@click.option("--out", required=True, type=PATH, metavar="DIR", help="Holds the trials, the table and the best recipe.")
+@click.argument("cache")
+@click.option("--out", required=True, metavar="DIR", help="Holds the trials, the table and the best recipe.")
 @click.option("--vary", multiple=True, metavar="KEY=A,B,C", help="Or KEY=LOW..HIGH, with --trials. Repeatable.")
 @click.option("--seeds", default=1, show_default=True, metavar="N", help="Fits for each setting.")
 @click.option("--ablate", is_flag=True, help="Change one value at a time, instead of trying all combinations.")
@@ -220,11 +239,11 @@ def sweep_command(
         vary=parse_space(vary), settings=parse_assignments(assignments), datasets=datasets or None, **options
     )
     (_print_json if as_json else print_sweep)(result)
-    click.echo(f"To fit the best: --config {shlex.quote(str(options['out'] / 'best.toml'))}", err=True)
+    click.echo(f"To fit the best: --config {shlex.quote(str(Path(options['out'], 'best.toml')))}", err=True)
 
 
 @main.command("inspect")
-@click.argument("path", type=PATH, metavar="CACHE|RUN|ANNOTATIONS")
+@click.argument("path", metavar="CACHE|RUN|ANNOTATIONS")
 @click.option("--verify", is_flag=True, help="Also check every shard of a cache, or a run's weights.")
 @json_option
 def inspect_command(as_json: bool, **options: Any) -> None:

@@ -47,7 +47,7 @@ def parser(description: str) -> argparse.ArgumentParser:
     return options
 
 
-def extract_refcoco_mini(options: argparse.Namespace) -> Finished:
+def extract_refcoco_mini(options: argparse.Namespace, *flags) -> Finished:
     data = options.material / "refcoco-mini"
     where = "--images", data / "photos", "--out", options.cache, "--device", options.device
-    return arca("extract-features", data / "annotations.jsonl", *where)
+    return arca("extract-features", data / "annotations.jsonl", *where, *flags)

@@ -17,6 +17,7 @@ from arca.train.runs import Run
 from commands import arca, extract_refcoco_mini, parser
 
 SEEDS, ALL_BOXES, CONFIDENT, CPU = 3, 10**6, 0.9, torch.device("cpu")
+PAGE, PLAED_HEADING = Path(__file__).parents[1] / "docs/results.md", "\n## PLAED\n"
 ADDITIONS = {
     "Phrases made from detections": "made_phrases=0",
     "Cosine similarity": "cosine_scale=0",
@@ -49,14 +50,14 @@ BOXES = {"None": "", "240, a tenth": "box_budget=240", "All 2,368": f"box_budget
 
 
 class Results:
-    def __init__(self, options):
-        self.options, self.cache = options, Cache(options.cache)
+    def __init__(self, options, workers=None):
+        self.options, self.cache, self.workers = options, Cache(options.cache), [f"--workers={workers}"] * bool(workers)
         self.val = self.cache.select(["val"])
         self.datasets = sorted(set(self.val.datasets.tolist()))
         self.swept = {}  # rows of the default recipe's sweeps, by their changes
 
     def sweep(self, *flags):
-        where = "--out", self.options.work / "sweep", "--device", self.options.device
+        where = "--out", self.options.work / "sweep", "--device", self.options.device, *self.workers
         return arca("sweep", self.options.cache, *where, "--seeds", SEEDS, "--json", *flags).json()["settings"]
 
     def sweep_default(self, all_changes):
@@ -85,11 +86,9 @@ class Results:
 
     def right(self, run, shuffled=False):
         run = Run(run)
-        examples = examples_for(run, self.cache, self.val, CPU)
-        if shuffled:
-            order = np.random.default_rng(run.record.recipe.seed).permutation(len(examples))
-            phrases = {"tokens": examples.tokens[order], "subject_spans": examples.subject_spans[order]}
-            examples = dataclasses.replace(examples, **phrases)
+        order = np.random.default_rng(run.record.recipe.seed).permutation(len(self.val)) if shuffled else slice(None)
+        phrases = {name: getattr(self.val, name)[order] for name in ("texts", "tokens", "subject_spans")}
+        examples = examples_for(run.record, self.cache, dataclasses.replace(self.val, **phrases), CPU)
         return hits(ground(run.load_model(CPU), examples).boxes_xyxy, self.val.boxes_xyxy)
 
     def by_seed(self, row, shuffled=False):
@@ -163,6 +162,6 @@ if __name__ == "__main__":
     options = arguments.parse_args()
     extract_refcoco_mini(options)
     results = Results(options)
-    (Path(__file__).parents[1] / "docs/results.md").write_text(page(results), encoding="utf-8")
+    PAGE.write_text(page(results) + "".join(PAGE.read_text(encoding="utf-8").partition(PLAED_HEADING)[1:]), "utf-8")
     trials = [trial for row in results.swept.values() for trial in row["trials"]]
     print(json.dumps({"most_trial_over_training": max(t["seconds"] / t["training_seconds"] for t in trials)}))

@@ -20,7 +20,7 @@ def xyxy_to_xywh(boxes_xyxy: np.ndarray) -> np.ndarray:
     return np.concatenate([boxes_xyxy[..., :2], boxes_xyxy[..., 2:] - boxes_xyxy[..., :2]], -1)
 
 
-def fit_into_photo(boxes_xyxy: np.ndarray, photo_size: tuple[int, int]) -> np.ndarray:
+def fit_into_photo(boxes_xyxy: np.ndarray, photo_size: tuple[int, int] | np.ndarray) -> np.ndarray:
     """Boxes inside a photo of this width and height, each at least a pixel across.
 
     Corners snap to eighths of a pixel. Those are exact in binary and short in decimal, so a box that is written out

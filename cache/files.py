@@ -1,17 +1,16 @@
-"""Files that appear whole or not at all, and folders with one writer at a time."""
+"""Digests, and files that appear whole or not at all."""
 
+import errno
 import hashlib
 import os
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
-
-from filelock import FileLock, Timeout
 
 from arca.cache.errors import ArcaError
 
 PathLike = str | os.PathLike[str]
-LOCK, PARTIAL = ".lock", ".partial"
+PARTIAL = ".partial"
+NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def digest(parts: Iterable[bytes | str]) -> str:
@@ -26,11 +25,19 @@ def file_digest(path: Path) -> str:
 
 
 def write_durably(path: Path, content: bytes) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with path.open("wb") as file:
-        file.write(content)
-        file.flush()
-        os.fsync(file.fileno())
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with path.open("wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+    except OSError as error:
+        if error.errno not in NO_ROOM:
+            raise
+        raise ArcaError(
+            f"There is no room to write {path} ({error.strerror}). All that was stored before is intact: "
+            "make room, and run the same command again."
+        ) from error
 
 
 def publish(path: Path, content: bytes | str) -> Path:
@@ -43,24 +50,12 @@ def publish(path: Path, content: bytes | str) -> Path:
         partial.unlink(missing_ok=True)
 
 
-def require_own_folder(folder: Path, marker: str, kind: str) -> None:
-    """Refuse a folder that holds anything, unless its `marker` file shows it to be a cache or a run."""
-    if not folder.exists() or (folder / marker).is_file():
-        return
-    if not folder.is_dir() or {entry.name for entry in folder.iterdir()} - {LOCK, marker + PARTIAL}:
-        raise ArcaError(f"{folder} exists and is not {kind}. Choose a new or empty folder for --out.")
+def local_path(path: PathLike) -> Path:
+    """`Path` alone would take s3://bucket for a folder called s3:."""
+    if is_url(path):
+        raise ArcaError(f"{path} is a URL. Only a cache can be on an object store: give a path here.")
+    return Path(path)
 
 
-@contextmanager
-def sole_writer(folder: Path) -> Iterator[None]:
-    """The operating system frees this lock when its holder dies."""
-    folder.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(folder / LOCK)
-    try:
-        lock.acquire(blocking=False)
-    except Timeout:
-        raise ArcaError(f"Another process is writing to {folder}. Wait for it, or choose another --out.") from None
-    try:
-        yield
-    finally:
-        lock.release()
+def is_url(path: PathLike) -> bool:
+    return "://" in str(path)

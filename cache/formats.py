@@ -13,16 +13,17 @@ import h5py
 import numpy as np
 
 from arca.cache.errors import ArcaError, unknown
+from arca.cache.folders import SINGLE_FILE, Files
 
 Arrays = dict[str, np.ndarray]
-Files = dict[str, bytes]  # by path within the shard
-SINGLE_FILE = "."
+ALL_CHUNKS: Any = {"write_empty_chunks": True}
 
 
 class Format(NamedTuple):
     suffix: str
     encode: Callable[[Arrays], Files]
     decode: Callable[[Files], Arrays]
+    locate: Callable[[Files, str], tuple[str, int]]  # the file and offset at which a float16 array lies, raw
 
 
 def _to_hdf5(arrays: Arrays) -> Files:
@@ -38,15 +39,20 @@ def _from_hdf5(files: Files) -> Arrays:
         return {name: (data.astype("T") if data.dtype == object else data)[:] for name, data in file.items()}
 
 
+def _within_hdf5(files: Files, name: str) -> tuple[str, int]:
+    with h5py.File(BytesIO(files[SINGLE_FILE])) as file:
+        return SINGLE_FILE, file[name].id.get_offset()
+
+
 def _to_zarr(arrays: Arrays) -> Files:
     import zarr
 
     buffers: dict[str, Any] = {}
     group = zarr.create_group(zarr.storage.MemoryStore(buffers))
     for name, array in arrays.items():
-        # One chunk per array, as shards are read whole. Features hardly compress.
+        # One chunk per array. Features hardly compress, and left raw, their rows can be read one by one.
         compressors: Any = None if array.dtype == np.float16 else "auto"
-        group.create_array(name, data=array, chunks=array.shape, compressors=compressors)
+        group.create_array(name, data=array, chunks=array.shape, compressors=compressors, config=ALL_CHUNKS)
     return {path: buffer.to_bytes() for path, buffer in buffers.items()}
 
 
@@ -58,7 +64,14 @@ def _from_zarr(files: Files) -> Arrays:
     return {name: np.asarray(array[:]) for name, array in zarr.open_group(store, mode="r").arrays()}
 
 
-FORMATS = {"hdf5": Format(".h5", _to_hdf5, _from_hdf5), "zarr": Format(".zarr", _to_zarr, _from_zarr)}
+def _within_zarr(files: Files, name: str) -> tuple[str, int]:
+    return next(path for path in files if path.startswith(f"{name}/c/")), 0
+
+
+FORMATS = {
+    "hdf5": Format(".h5", _to_hdf5, _from_hdf5, _within_hdf5),
+    "zarr": Format(".zarr", _to_zarr, _from_zarr, _within_zarr),
+}
 
 
 def shard_format(store: str) -> Format:

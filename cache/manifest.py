@@ -1,4 +1,4 @@
-"""The manifest: the only file of a cache that ever changes. A shard exists once it is listed here."""
+"""The manifest: the only file of a cache that ever changes. A shard counts once it is listed here."""
 
 from pydantic import Field
 
@@ -8,11 +8,12 @@ from arca.cache.shards import Shard
 
 
 class Contents(Record):
-    """What the last finished extraction was asked for. All of its photos have all of their features."""
+    """What the last finished extraction was asked for. All of its `photos` have all of their features."""
 
     expressions: Shard
     photos: Shard
     words: Shard
+    unreadable_photos: tuple[str, ...] = ()  # an expression's photo is -1 for the last of these, and so on
 
 
 class Manifest(FolderRecord):
@@ -24,7 +25,8 @@ class Manifest(FolderRecord):
     settings: FeatureSettings  # with the experts that were named last, which a fit reads by default
     earlier_experts: tuple[ExpertSettings, ...] = ()  # kept, but not computed for photos that came later
     contents: Contents | None = None
-    features: dict[str, tuple[Shard, ...]] = Field(default_factory=dict)  # under `ANCHORS`, or an expert's key
+    features: dict[str, tuple[Shard, ...]] = Field(default_factory=dict)  # see `tables.table_under`
+    surveyed: tuple[Shard, ...] = ()  # the photo files that an unfinished extraction has identified
 
     @property
     def stored(self) -> FeatureSettings:
@@ -33,4 +35,4 @@ class Manifest(FolderRecord):
 
     def shards(self) -> list[Shard]:
         tables = [self.contents.expressions, self.contents.photos, self.contents.words] if self.contents else []
-        return tables + [shard for shards in self.features.values() for shard in shards]
+        return tables + [shard for shards in (*self.features.values(), self.surveyed) for shard in shards]

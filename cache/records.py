@@ -7,7 +7,8 @@ from typing import Any, ClassVar, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from arca.cache.errors import ArcaError, explain
-from arca.cache.files import publish
+from arca.cache.files import PathLike
+from arca.cache.folders import SINGLE_FILE, Folder, folder_at
 
 
 class Record(BaseModel):
@@ -23,17 +24,18 @@ class FolderRecord(Record):
     format_version: int
 
     @classmethod
-    def is_in(cls, folder: Path) -> bool:
-        return (folder / cls.FILE).is_file()
+    def is_in(cls, folder: PathLike | Folder) -> bool:
+        return cls.FILE in folder_at(folder).names()
 
     @classmethod
-    def read(cls, folder: Path) -> Self:
-        path = folder / cls.FILE
-        if not cls.is_in(folder):
-            cause = f"it has no {cls.FILE}" if folder.exists() else "it does not exist"
+    def read(cls, place: PathLike | Folder) -> Self:
+        folder = folder_at(place)
+        path, content = f"{folder}/{cls.FILE}", folder.read(cls.FILE).get(SINGLE_FILE)
+        if content is None:
+            cause = f"it has no {cls.FILE}" if folder.names() or Path(folder.path).exists() else "it does not exist"
             raise ArcaError(f"{folder} is not {cls.KIND}: {cause}.")
         try:
-            fields = json.loads(path.read_bytes())
+            fields = json.loads(content)
             version, newest = fields["format_version"], cls.model_fields["format_version"].default
             if version > newest:
                 raise ArcaError(f"{path} has format_version {version}, and this arca reads {newest}. Upgrade arca.")
@@ -42,8 +44,8 @@ class FolderRecord(Record):
             cause = explain(error) if isinstance(error, ValidationError) else repr(error)
             raise ArcaError(f"{path} is damaged, or does not belong to {cls.KIND}: {cause}") from error
 
-    def write(self, folder: Path) -> None:
-        publish(folder / self.FILE, self.model_dump_json(indent=1) + "\n")
+    def write(self, folder: PathLike | Folder) -> None:
+        folder_at(folder).write(self.FILE, {SINGLE_FILE: f"{self.model_dump_json(indent=1)}\n".encode()})
 
 
 def differences(found: dict[str, Any], wanted: dict[str, Any], prefix: str = "") -> list[str]:

@@ -1,14 +1,15 @@
 """What made a cache's features. Two caches with equal settings are interchangeable."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any, Self
 
 from arca.cache.errors import unknown
 from arca.cache.files import digest
 from arca.cache.records import Record, differences
 
-ANCHORS = "anchors"
+# The kinds of feature shards. A key is a kind, and for experts also a digest of the model.
+ANCHORS, EXPERT, GRID, STATES = "anchors", "expert", "grid", "states"
 
 
 class ModelSettings(Record):
@@ -31,16 +32,18 @@ class DetectorSettings(ModelSettings):
 
 class ExpertSettings(ModelSettings):
     size: int
+    cells: int = 0  # along each side of the grid that is kept whole; 0 for none
 
     @property
     def key(self) -> str:
         """The name under which this expert's shards are filed."""
-        return f"expert-{digest([json.dumps(self.identity(), sort_keys=True)])[:8]}"
+        return f"{GRID if self.cells else EXPERT}-{digest([json.dumps(self.identity(), sort_keys=True)])[:8]}"
 
 
 class TextSettings(ModelSettings):
     max_tokens: int
     spans: str  # rules, whole, or a parser and its version
+    states: bool = False  # whether the language model's token states are kept
 
 
 class FeatureSettings(Record):
@@ -73,6 +76,15 @@ class FeatureSettings(Record):
 
     def with_experts(self, experts: Iterable[ExpertSettings]) -> Self:
         return self.model_copy(update={"experts": tuple(experts)})
+
+    def with_sources(self, source: Callable[[ModelSettings], str]) -> Self:
+        """With each model somewhere else."""
+
+        def moved(model: ModelSettings) -> ModelSettings:
+            return model.model_copy(update={"source": source(model)})
+
+        experts = tuple(map(moved, self.experts))
+        return self.model_copy(update={"detector": moved(self.detector), "experts": experts, "text": moved(self.text)})
 
     def expert(self, name: str) -> ExpertSettings:
         by_name = {expert.name: expert for expert in self.experts}

@@ -4,13 +4,16 @@ Dimensions, here and throughout the package:
     B  phrases (expressions)     P  photos                K  anchors per photo
     L  tokens per phrase         V  words                 C  channels of a frozen model
     D  width of the head         N  attribute prototypes  M  experts
+    G  cells of a grid           T  tokens of all phrases
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+
+from arca.cache.settings import ANCHORS, EXPERT, GRID, STATES
 
 TRAIN, VAL = "train", "val"
 PADDING = 0
@@ -43,6 +46,10 @@ class Table:
     def take(self, rows: np.ndarray | slice) -> Self:
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
+    def in_memory(self) -> Self:
+        """Read the columns that are `StoredArray`s."""
+        return type(self)(**{name: np.asarray(column) for name, column in vars(self).items()})
+
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
@@ -70,7 +77,7 @@ class Words(Table):
 class Expressions(Table):
     """One row per phrase, in the order of the annotation files."""
 
-    photos: np.ndarray  # [B] rows of `Photos`
+    photos: np.ndarray  # [B] rows of `Photos`; negative for a photo that could not be decoded
     texts: np.ndarray  # [B] as given; empty for a photo that came without phrases
     tokens: np.ndarray  # [B, L] rows of `Words`, padded on the right
     subject_spans: np.ndarray  # [B, 2] the subject's first token, and the one after its last
@@ -89,7 +96,16 @@ class Expressions(Table):
 
 
 @dataclass(frozen=True)
-class AnchorFeatures(Table):
+class Features(Table):
+    """What a frozen model gave. The first column tells for which photo or phrase."""
+
+    @property
+    def ids(self) -> np.ndarray:
+        return next(iter(vars(self).values()))
+
+
+@dataclass(frozen=True)
+class AnchorFeatures(Features):
     """A vector for each anchor of each photo: all that an expert gives."""
 
     photo_ids: np.ndarray  # [P]
@@ -105,5 +121,25 @@ class Anchors(AnchorFeatures):
     classes: np.ndarray  # [P, K] positions in `DetectorSettings.classes`, or NO_CLASS
     colours: np.ndarray  # [P, K, REGIONS, COLOURS] float16, each colour's share of a region of the box
 
-    def without_features(self) -> Self:
-        return replace(self, features=self.features[..., :0].copy())
+
+@dataclass(frozen=True)
+class Grids(AnchorFeatures):
+    """An expert's whole output as well, in equal cells that tile the photo."""
+
+    cells: np.ndarray  # [P, rows, columns, C] float16
+
+
+@dataclass(frozen=True)
+class TokenStates(Features):
+    """For each phrase, a row for [CLS] and then one for each word."""
+
+    phrases: np.ndarray  # [T] at [CLS], the `phrase_id`; empty at words
+    states: np.ndarray  # [T, C] float16
+
+
+def phrase_id(words: Iterable[str]) -> str:
+    return " ".join(filter(None, words))
+
+
+def table_under(key: str) -> type[Features]:
+    return {ANCHORS: Anchors, EXPERT: AnchorFeatures, GRID: Grids, STATES: TokenStates}[key.partition("-")[0]]

@@ -2,59 +2,66 @@
 
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
 from arca.cache.errors import ArcaError, listing
-from arca.cache.files import require_own_folder, sole_writer
+from arca.cache.files import PathLike, is_url
+from arca.cache.folders import Folder, folder_at
 from arca.cache.manifest import Contents, Manifest
-from arca.cache.settings import ANCHORS, FeatureSettings
+from arca.cache.receipts import Receipts
+from arca.cache.settings import ANCHORS, STATES, FeatureSettings
 from arca.cache.shards import DamagedShardError, Shard, ShardFolder, T
-from arca.cache.tables import AnchorFeatures, Anchors, Expressions, Photos, Words
+from arca.cache.tables import Anchors, Expressions, Features, Photos, Words, table_under
 
 logger = logging.getLogger(__name__)
 
 
-def existing_manifest(path: Path) -> Manifest | None:
-    require_own_folder(path, Manifest.FILE, Manifest.KIND)
-    return Manifest.read(path) if Manifest.is_in(path) else None
+def existing_manifest(folder: Folder) -> Manifest | None:
+    folder.require_own(Manifest.FILE, Manifest.KIND)
+    return Manifest.read(folder) if Manifest.is_in(folder) else None
 
 
-def previous_table(path: Path, name: str, table: type[T]) -> T | None:
+def previous_table(folder: Folder, name: str, table: type[T]) -> T | None:
     """One of the tables in the cache's `Contents`, if there is an intact one to save work with."""
-    manifest = existing_manifest(path)
+    manifest = existing_manifest(folder)
     if manifest and manifest.contents:
         with suppress(DamagedShardError):
-            return ShardFolder(path, manifest.store).read(getattr(manifest.contents, name), table)
+            return ShardFolder(folder, manifest.store).read(getattr(manifest.contents, name), table)
     return None
 
 
 class CacheWriter:
     @classmethod
     @contextmanager
-    def open(cls, path: Path, settings: FeatureSettings, store: str | None = None) -> Iterator[Self]:
-        """Create the cache, or reopen it if it was made with the same settings. A new one is HDF5 unless told."""
-        require_own_folder(path, Manifest.FILE, Manifest.KIND)
-        with sole_writer(path):
-            manifest = existing_manifest(path) or Manifest(store=store or "hdf5", settings=settings)
-            if not manifest.features:  # nothing was computed yet, so nothing binds us
-                manifest = Manifest(store=store or manifest.store, settings=settings)
+    def open(cls, path: PathLike | Folder, settings: FeatureSettings, store: str | None = None) -> Iterator[Self]:
+        """Create the cache, or reopen it if it was made with the same settings."""
+        folder = folder_at(path)
+        folder.require_own(Manifest.FILE, Manifest.KIND)
+        with folder.sole_writer():
+            manifest = existing_manifest(folder)
+            manifest = manifest or Manifest(
+                store=store or ("zarr" if is_url(folder.path) else "hdf5"), settings=settings
+            )
+            if not (manifest.features or Receipts.are_in(folder)):  # nothing was computed yet, so nothing binds us
+                surveyed = manifest.surveyed if store in (None, manifest.store) else ()
+                manifest = Manifest(store=store or manifest.store, settings=settings, surveyed=surveyed)
             conflicts = manifest.stored.conflicts(settings)
             if store not in (None, manifest.store):
                 conflicts.append(f'store is "{manifest.store}", not "{store}"')
             if conflicts:
                 raise ArcaError(
-                    f"The cache {path} was made with other settings. Use those, or another --out.{listing(conflicts)}"
+                    f"The cache {folder} was made with other settings. Use those, or another --out.{listing(conflicts)}"
                 )
-            yield cls(path, manifest, settings)
+            yield cls(folder, manifest, settings)
 
-    def __init__(self, path: Path, manifest: Manifest, settings: FeatureSettings) -> None:
-        self.path, self.manifest = path, manifest
-        self.shards = ShardFolder(path, manifest.store)
+    def __init__(self, folder: Folder, manifest: Manifest, settings: FeatureSettings) -> None:
+        self.folder, self.manifest = folder, manifest
+        self.shards = ShardFolder(folder, manifest.store)
+        self.receipts = Receipts(self.shards)
         # An expert keeps the name under which it was first cached, even if its folder is renamed.
         names = {expert.key: expert.name for expert in manifest.stored.experts}
         named = {
@@ -64,52 +71,75 @@ class CacheWriter:
         self.stored_ids: dict[str, set[str]] = defaultdict(set)
         self.anchor_boxes: dict[str, np.ndarray] = {}
         keys = sorted(manifest.features, key=lambda key: key != ANCHORS)
-        self._commit(features={key: tuple(s for s in manifest.features[key] if self._adopt(key, s)) for key in keys})
+        kept = {key: tuple(shard for shard in manifest.features[key] if self._adopt({key: shard})) for key in keys}
+        self.manifest = manifest.model_copy(update={"features": kept})
+        self.add({})
 
     def missing(self, photo_id: str) -> tuple[str, ...]:
         """The keys of the features that this photo still needs."""
         keys = (ANCHORS, *(expert.key for expert in self.settings.experts))
         return tuple(key for key in keys if photo_id not in self.stored_ids[key])
 
-    def add(self, tables: Mapping[str, AnchorFeatures]) -> None:
-        features = dict(self.manifest.features)
-        for key, table in tables.items():
-            features[key] = (*features.get(key, ()), self.shards.write(key, table))
-        self._commit(features=features)
-        for key, table in tables.items():
-            self._note(key, table)
+    def known_photos(self) -> Photos | None:
+        """The files that earlier extractions identified, finished or not."""
+        parts, contents = [], self.manifest.contents
+        for shard in (*([contents.photos] if contents else []), *self.manifest.surveyed):
+            with suppress(DamagedShardError):
+                parts.append(self.shards.read(shard, Photos))
+        return Photos.join(parts) if parts else None
 
-    def finish(self, expressions: Expressions, photos: Photos, words: Words) -> None:
+    def note_surveyed(self, photos: Photos) -> None:
+        self._commit(surveyed=(*self.manifest.surveyed, self.shards.write("surveyed", photos)))
+
+    def add(self, tables: Mapping[str, Features]) -> None:
+        """Store these, and list them together with whatever other ranks have stored meanwhile."""
+        added = [{key: self.shards.write(key, table) for key, table in tables.items()}]
+        self._note(tables)
+        receipts = self.receipts.read()
+        added += filter(self._adopt, receipts.values())
+        features = dict(self.manifest.features)
+        for key, shard in (pair for shards in added for pair in shards.items()):
+            features[key] = (*features.get(key, ()), shard)
+        self._commit(features=features)
+        self.receipts.discard(receipts)
+
+    def finish(
+        self, expressions: Expressions, photos: Photos, words: Words, unreadable_photos: Sequence[str] = ()
+    ) -> None:
         """Make these the cache's expressions, in place of any earlier ones."""
         contents = Contents(
             expressions=self.shards.write("expressions", expressions),
             photos=self.shards.write("photos", photos),
             words=self.shards.write("words", words),
+            unreadable_photos=tuple(unreadable_photos),
         )
         earlier = tuple(each for each in self.settings.lacks(self.manifest.stored) if self.stored_ids[each.key])
-        self._commit(contents=contents, settings=self.settings, earlier_experts=earlier)
+        self._commit(contents=contents, settings=self.settings, earlier_experts=earlier, surveyed=())
         self.shards.keep_only(self.manifest.shards())
 
-    def _adopt(self, key: str, shard: Shard) -> bool:
-        """Whether a listed shard can stay."""
+    def _adopt(self, shards: Mapping[str, Shard]) -> bool:
+        """Whether shards that belong together are whole and new. If so, their rows count as stored."""
         try:
-            table = self.shards.read(shard, Anchors if key == ANCHORS else AnchorFeatures)
-        except DamagedShardError:
-            logger.warning("%s is missing or damaged, and will be recomputed.", self.shards.path / shard.name)
+            tables = {key: self.shards.read(shard, table_under(key)) for key, shard in shards.items()}
+        except DamagedShardError as error:
+            logger.warning(f"{error.path} is missing or damaged, and will be recomputed.")
             return False
-        # An expert's rows are pooled in the anchors' boxes, and recomputed anchors may come in another order.
-        if key != ANCHORS and not self.stored_ids[ANCHORS].issuperset(table.photo_ids.tolist()):
-            return False
-        self._note(key, table)
+        for key, table in tables.items():
+            if key != STATES and not self.stored_ids[key].isdisjoint(table.ids.tolist()):
+                return False
+            # An expert's rows are pooled in the anchors' boxes, and recomputed anchors may come in another order.
+            if key != STATES and ANCHORS not in tables and not self.stored_ids[ANCHORS].issuperset(table.ids.tolist()):
+                return False
+        self._note(tables)
         return True
 
-    def _note(self, key: str, table: AnchorFeatures) -> None:
-        photo_ids = table.photo_ids.tolist()
-        self.stored_ids[key].update(photo_ids)
-        if isinstance(table, Anchors):
-            self.anchor_boxes.update(zip(photo_ids, table.boxes_xyxy, strict=True))
+    def _note(self, tables: Mapping[str, Features]) -> None:
+        for key, table in tables.items():
+            self.stored_ids[key].update(ids := table.ids.tolist())
+            if isinstance(table, Anchors):
+                self.anchor_boxes.update(zip(ids, table.boxes_xyxy, strict=True))
 
     def _commit(self, **changes: Any) -> None:
         manifest = self.manifest.model_copy(update=changes)
-        manifest.write(self.path)
+        manifest.write(self.folder)
         self.manifest = manifest

@@ -9,7 +9,8 @@ from typing import NamedTuple
 from PIL import Image, ImageOps
 from skimage import data
 
-from arca.cache.files import publish, require_own_folder
+from arca.cache.files import publish
+from arca.cache.folders import DiskFolder
 from arca.extract.annotations import read_annotations
 from arca.extract.devices import pick_device
 from arca.train.runs import CODE_SHA256
@@ -62,7 +63,7 @@ def prepare_demo(folder: Path, device: str | None = None) -> list[list[str]]:
 
 def compose_data(folder: Path) -> tuple[Path, Path]:
     """Write the annotation file and the folder of photos, and return their paths. Train rows have no box."""
-    require_own_folder(folder, ABOUT, "a demo folder")
+    DiskFolder(folder).require_own(ABOUT, "a demo folder")
     annotations, photos = folder / "annotations.jsonl", folder / "photos"
     if annotations.exists():  # written last, and perhaps edited since
         return annotations, photos

@@ -13,16 +13,22 @@ from arca.cache import ArcaError
 from arca.cache.boxes import xyxy_to_xywh
 from arca.cache.files import PathLike, digest
 from arca.cache.settings import ANCHORS, FeatureSettings
-from arca.cache.tables import NO_CLASS, Anchors, Photos, Words, strings
-from arca.evaluate.exporting import PARSER_FOLDER, models_of
+from arca.cache.tables import NO_CLASS, AnchorFeatures, Anchors, Photos, TokenStates, Words, strings
+from arca.evaluate.exporting import PARSER_FOLDER
 from arca.evaluate.findings import Grounding, Thing
-from arca.evaluate.grounding import UNRELATED, ground
+from arca.evaluate.grounding import UNRELATED, Predictions, ground
+from arca.extract.annotations.rows import LONGEST_TEXT, Row
 from arca.extract.devices import pick_device
-from arca.extract.photos import as_displayed, load_surveyed, survey_photo
+from arca.extract.expressions import expressions_of
+from arca.extract.photos import as_displayed, load_surveyed
+from arca.extract.survey import survey_photo
 from arca.extract.text import vectors
 from arca.extract.text.spans import SubjectFinder
-from arca.extract.text.tokens import character_span, split_words, tokenize
-from arca.train.data import Examples, Scenes, number_words, word_tensors
+from arca.extract.text.tokens import WORD, character_span, split_words, tokenize
+from arca.train.data import number_words
+from arca.train.examples import Material
+from arca.train.heads import examples_of, fine_tunes
+from arca.train.recipes import PlaedRecipe
 from arca.train.runs import Run
 
 
@@ -32,8 +38,9 @@ class EncodedPhoto:
 
     image: Image.Image  # as displayed; of a large JPEG, a smaller copy
     size: tuple[int, int]  # the photo's own width and height
-    anchors: Anchors
-    scenes: Scenes
+    entry: Photos
+    anchors: Anchors | None  # None for a fine-tuned run, which has no frozen models
+    experts: Sequence[AnchorFeatures]
     features: FeatureSettings
 
 
@@ -45,16 +52,20 @@ class Grounder:
 
     def __init__(self, run: PathLike, *, extension: PathLike | None = None, device: str | None = None) -> None:
         fitted, self.device = Run(run), pick_device(device)
-        self.model, self.features = fitted.load_model(self.device, extension), models_of(fitted)
+        self.model, self.features = fitted.load_model(self.device, extension), fitted.models()
         parser = fitted.path / PARSER_FOLDER
         self._subjects = SubjectFinder(self.features.text.spans, parser if parser.is_dir() else None)
         self._words = vectors.REGISTRY.load(self.features.text)
         self._trained_words = number_words(fitted.record.vocabulary)
-        from arca.extract.encoder import PhotoEncoder  # loads model libraries, which work on a cache does without
+        # These load model libraries, which work on a cache does without.
+        from arca.extract.encoder import PhotoEncoder
+        from arca.extract.text.language_model import LanguageModel
 
-        self._encoder = PhotoEncoder(
-            self.features, {ANCHORS, *(each.key for each in self.features.experts)}, self.device
-        )
+        recipe, self._keys = self.model.recipe, [ANCHORS, *(each.key for each in self.features.experts)]
+        self._encoder = None if fine_tunes(recipe) else PhotoEncoder(self.features, [self._keys], self.device)
+        needs_states = isinstance(recipe, PlaedRecipe) and not recipe.fine_tune
+        self._language = LanguageModel(self.features.text, self.device) if needs_states else None
+        self._long_side = recipe.photo_size if isinstance(recipe, PlaedRecipe) and recipe.fine_tune else 0
         self._last: EncodedPhoto | None = None
         self._last_file: Photos | None = None
 
@@ -73,7 +84,7 @@ class Grounder:
         if not isinstance(photo, str | os.PathLike | Image.Image | np.ndarray | EncodedPhoto):
             raise ArcaError(f"A photo should be a path, a PIL image or an array, not {type(photo).__name__}.")
         if isinstance(photo, EncodedPhoto):
-            if photo.features != self.features:
+            if photo.features != self.features or (self._encoder and not photo.anchors):
                 raise ArcaError("This photo was encoded for a run with other frozen models. Encode it again.")
             return photo
         if isinstance(photo, Image.Image | np.ndarray):
@@ -82,29 +93,26 @@ class Grounder:
             photos = Photos(strings(["the photo"]), photo_id, np.array([image.size]), np.zeros((1, 0)))
             return self._remembered(photos) or self._encode(photos, image)
         self._last_file = photos = survey_photo(Path(photo), self._last_file)
-        size = self.features.detector.size
+        size = self._long_side or self.features.detector.size
         return self._remembered(photos) or self._encode(photos, load_surveyed(photos, 0, Path(), size))
 
     def _remembered(self, photos: Photos) -> EncodedPhoto | None:
         last = self._last
-        return last if last and last.anchors.photo_ids[0] == photos.ids[0] else None
+        return last if last and last.entry.ids[0] == photos.ids[0] else None
 
     def _encode(self, photos: Photos, image: Image.Image) -> EncodedPhoto:
-        anchors, (width, height) = self._encoder.anchors(photos, [image]), photos.sizes[0].tolist()
-        pooled = (self._encoder.pooled(each.key, photos, [image], anchors.boxes_xyxy) for each in self.features.experts)
-        scenes = Scenes.of(anchors, [table.features for table in pooled], photos.sizes, self.device)
-        self._last = encoded = EncodedPhoto(image, (width, height), anchors, scenes, self.features)
-        return encoded
+        tables = self._encoder(self._keys, photos, [image]) if self._encoder else {}
+        anchors, (width, height) = tables.pop(ANCHORS, None), photos.sizes[0].tolist()
+        assert anchors is None or isinstance(anchors, Anchors)
+        self._last = EncodedPhoto(image, (width, height), photos, anchors, list(tables.values()), self.features)
+        return self._last
 
     def _ground(self, photo: EncodedPhoto, texts: Sequence[str]) -> list[Grounding]:
-        examples = self._examples(photo, texts)
-        found, classes = ground(self.model, examples), self.features.detector.classes
-        boxes = xyxy_to_xywh(photo.anchors.boxes_xyxy[0]).tolist()
-        names = [classes[number] if classes and number != NO_CLASS else None for number in photo.anchors.classes[0]]
-        groundings = []
+        examples = examples_of(self._material(photo, texts), self.model.recipe, self._trained_words, self.device)
+        found, groundings = ground(self.model, examples), []
         for row, text in enumerate(texts):
-            things = list(map(Thing, map(tuple, boxes), found.chances[row].astype(float).round(4).tolist(), names))
-            best, *others = (things[anchor] for anchor in np.argsort(-found.chances[row], kind="stable"))
+            things = self._candidates(photo, found, row)
+            best, *others = (things[each] for each in np.argsort(-found.chances[row], kind="stable").tolist() or [0])
             grounding = Grounding(
                 **vars(best),
                 text=text,
@@ -115,25 +123,37 @@ class Grounder:
             groundings.append(grounding)
         return groundings
 
-    def _examples(self, photo: EncodedPhoto, texts: Sequence[str]) -> Examples:
-        phrases = tokenize(texts, self.features.text.max_tokens)
-        words = Words(strings(phrases.vocabulary), self._words.vectors(phrases.vocabulary))
-        word_vectors, trained_words = word_tensors(words, self._trained_words, self.device)
-        return Examples(
-            tokens=phrases.tokens,
-            subject_spans=self._subjects(phrases.phrases),
-            photos=np.zeros(len(texts), int),
-            detections=photo.anchors.without_features(),
-            words=words.words,
-            word_vectors=word_vectors,
-            trained_words=trained_words,
-            scenes=photo.scenes,
+    def _candidates(self, photo: EncodedPhoto, found: Predictions, row: int) -> list[Thing]:
+        """For ARCA each anchor, and for PLAED its one box."""
+        if not (found.chances.size and photo.anchors):
+            return [Thing(tuple(xyxy_to_xywh(found.boxes_xyxy[row]).tolist()), found.scores[row].item(), None)]
+        boxes, classes = xyxy_to_xywh(photo.anchors.boxes_xyxy[0]).tolist(), self.features.detector.classes
+        names = [classes[each] if classes and each != NO_CLASS else None for each in photo.anchors.classes[0].tolist()]
+        return list(map(Thing, map(tuple, boxes), found.chances[row].astype(float).round(4).tolist(), names))
+
+    def _material(self, photo: EncodedPhoto, texts: Sequence[str]) -> Material:
+        phrases, rows = tokenize(texts, self.features.text.max_tokens), [Row("", "photo", text) for text in texts]
+        return Material(
+            rows=expressions_of(rows, ["photo"], phrases.tokens, self._subjects(phrases.phrases)),
+            photo_of_row=np.zeros(len(texts), int),
+            photos=photo.entry,
+            words=Words(strings(phrases.vocabulary), self._words.vectors(phrases.vocabulary)),
+            anchors=photo.anchors,
+            experts=photo.experts,
+            states=self._states,
+            open_photo=lambda row, long_side: photo.image,
         )
+
+    def _states(self, phrase_ids: Sequence[str]) -> TokenStates:
+        assert self._language
+        return TokenStates.join(list(self._language.tables(phrase_ids)))
 
 
 def require_words(phrases: Sequence[str]) -> None:
     for text in phrases:
-        if not (isinstance(text, str) and split_words(text)):
+        if isinstance(text, str) and (len(text) > LONGEST_TEXT or "\0" in text):
+            raise ArcaError(f"The phrase {text[:30]!r} has a NUL, or more than {LONGEST_TEXT:,} characters.")
+        if not (isinstance(text, str) and WORD.search(text) and split_words(text)):
             raise ArcaError(f"The phrase {text!r} has no word in it.")
         if text.encode(errors="replace").decode() != text:
             raise ArcaError(f"The phrase {text!a} is not UTF-8.")

@@ -1,28 +1,35 @@
 """A trained head's choice of box for cached phrases."""
 
 from contextlib import nullcontext
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from arca.cache import Cache
+from arca.cache.boxes import fit_into_photo
+from arca.cache.files import PathLike
 from arca.cache.tables import Expressions
 from arca.extract.devices import fast_precision
-from arca.train.data import Examples, in_batches, load_examples
+from arca.train.data import AnchorExamples, Batch, number_words
+from arca.train.examples import Material, in_batches
+from arca.train.heads import AnyExamples, Head, examples_of, photo_folder
 from arca.train.model import Arca
 from arca.train.model.inference import anchor_scores
-from arca.train.runs import Run
+from arca.train.plaed.data import GridBatch, LivePhotos
+from arca.train.plaed.model import Plaed
+from arca.train.runs import RunRecord
 
-BATCH = 128
+BATCH, BATCH_OF_PHOTOS = 128, 16
 UNRELATED = -1
 
 
 class Predictions(NamedTuple):
-    boxes_xyxy: np.ndarray  # [B, 4] of the likeliest anchor
-    chances: np.ndarray  # [B, K] a softmax over Eq. 15's scores
+    boxes_xyxy: np.ndarray  # [B, 4]
+    confidence: np.ndarray  # [B] from 0 to 1
     related: np.ndarray  # [B] the other anchor of the likeliest one's strongest pair; UNRELATED without pairs
+    chances: np.ndarray  # [B, K] a softmax over Eq. 15's scores; K is 0 for PLAED
 
     @property
     def anchors(self) -> np.ndarray:
@@ -30,25 +37,43 @@ class Predictions(NamedTuple):
 
     @property
     def scores(self) -> np.ndarray:
-        return self.chances.max(1).astype(float).round(4)
+        return self.confidence.astype(float).round(4)
 
 
-def examples_for(run: Run, cache: Cache, rows: Expressions, device: torch.device) -> Examples:
-    return load_examples(cache, rows, run.record.features.experts, run.record.vocabulary, device)
+def examples_for(
+    record: RunRecord, cache: Cache, rows: Expressions, device: torch.device, images: PathLike | None = None
+) -> AnyExamples:
+    """A run that fine-tunes reads photos: from `images`, or else from where it was fitted on them."""
+    folder = photo_folder(record.recipe, images or record.images)
+    material = Material.from_cache(cache, rows, record.features.experts, folder)
+    return examples_of(material, record.recipe, number_words(record.vocabulary), device)
 
 
 @torch.inference_mode()
-def ground(model: Arca, examples: Examples, *, exact: bool = True) -> Predictions:
+def ground(model: Head, examples: AnyExamples, *, exact: bool = True) -> Predictions:
     """Exact means float32, whose rounding is too fine to tip a close call as bfloat16's can."""
     order = np.argsort(examples.photos, kind="stable")  # so that a photo's phrases share one encoding of it
-    parts = []
+    draws = map(examples.draw, in_batches(order, BATCH_OF_PHOTOS if isinstance(examples, LivePhotos) else BATCH))
+    answer: Any = _choose_anchors if isinstance(model, Arca) else _regress_boxes
     with nullcontext() if exact else fast_precision(examples.device):
-        for batch in map(examples.batch, in_batches(order, BATCH)):
-            own = model(batch).photos(batch.own_photo).photo_by_photo()
-            chances = anchor_scores(own, model.recipe).softmax(1)
-            chosen = chances.argmax(1)
-            parts.append((batch.scenes.boxes_xyxy[batch.own_photo, chosen], chances, _partners(own.relation, chosen)))
-    return Predictions(*(torch.cat(column).cpu().numpy()[np.argsort(order)] for column in zip(*parts, strict=True)))
+        parts = [answer(model, examples.batch(draw)) for draw in draws]
+    found = Predictions(*(torch.cat(column).cpu().numpy()[np.argsort(order)] for column in zip(*parts, strict=True)))
+    if isinstance(examples, AnchorExamples):
+        return found
+    sizes = examples.photo_sizes[examples.photos]
+    return found._replace(boxes_xyxy=fit_into_photo(found.boxes_xyxy * np.tile(sizes, 2), sizes))
+
+
+def _choose_anchors(model: Arca, batch: Batch) -> tuple[Tensor, ...]:
+    own = model(batch).photos(batch.own_photo).photo_by_photo()
+    chances = anchor_scores(own, model.recipe).softmax(1)
+    confidence, chosen = chances.max(1)
+    return batch.scenes.boxes_xyxy[batch.own_photo, chosen], confidence, _partners(own.relation, chosen), chances
+
+
+def _regress_boxes(model: Plaed, batch: GridBatch) -> tuple[Tensor, ...]:
+    boxes_xyxy, confidence, _, _ = model(batch)
+    return boxes_xyxy, confidence, torch.full_like(batch.own_photo, UNRELATED), boxes_xyxy[:, :0]
 
 
 def _partners(pairs: Tensor | None, anchors: Tensor) -> Tensor:

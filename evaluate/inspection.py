@@ -7,7 +7,7 @@ import numpy as np
 
 from arca.cache import Cache
 from arca.cache.errors import ArcaError, listing
-from arca.cache.files import PathLike
+from arca.cache.files import PathLike, is_url
 from arca.cache.manifest import Manifest
 from arca.cache.settings import ANCHORS
 from arca.cache.shards import ShardFolder
@@ -20,9 +20,9 @@ from arca.train.runs import Run, RunRecord
 
 def inspect(path: PathLike, *, verify: bool = False) -> dict[str, Any]:
     """What a cache, a run or an annotation file holds. `verify` also reads every shard, or the weights."""
-    path = Path(path)
-    if Manifest.is_in(path):
+    if is_url(path) or Manifest.is_in(path):
         return _cache(path, verify)
+    path = Path(path)
     if RunRecord.is_in(path):
         return _run(Run(path), verify)
     if not path.exists():
@@ -34,10 +34,10 @@ def inspect(path: PathLike, *, verify: bool = False) -> dict[str, Any]:
     return _annotations(files)
 
 
-def _cache(path: Path, verify: bool) -> dict[str, Any]:
+def _cache(path: PathLike, verify: bool) -> dict[str, Any]:
     manifest = Manifest.read(path)
     shards, folder = manifest.shards(), ShardFolder(path, manifest.store)
-    if verify and (damaged := [folder.path / shard.name for shard in shards if not folder.is_intact(shard)]):
+    if verify and (damaged := [f"{folder.cache}/{shard.path}" for shard in shards if not folder.is_intact(shard)]):
         raise ArcaError(f"Some shards are missing or damaged. extract-features recomputes them.{listing(damaged)}")
     return {
         "kind": "cache",
@@ -48,6 +48,7 @@ def _cache(path: Path, verify: bool) -> dict[str, Any]:
         "stored_photos": sum(shard.rows for shard in manifest.features.get(ANCHORS, ())),
         "shards": len(shards),
         "bytes": sum(shard.bytes for shard in shards),
+        "unreadable_photos": list(manifest.contents.unreadable_photos) if manifest.contents else [],
         "earlier_experts": [expert.name for expert in manifest.earlier_experts],
         "features": manifest.settings.model_dump(mode="json"),
         "splits": _cached_splits(Cache(path)) if manifest.contents else {},
@@ -57,7 +58,7 @@ def _cache(path: Path, verify: bool) -> dict[str, Any]:
 def _cached_splits(cache: Cache) -> dict[str, Any]:
     rows = cache.expressions
     photos, photo_of_row = cache.photos_of(rows)
-    reachable = covered(cache.anchors(photos.ids).boxes_xyxy[photo_of_row], rows.boxes_xyxy)
+    reachable = covered(cache.stored_anchors(photos.ids).boxes_xyxy[photo_of_row], rows.boxes_xyxy)
     splits = _counts(rows.splits, rows.photos, rows.has_phrase, rows.has_true_box)
     for split, counts in splits.items():
         counts["recall_at_k"] = (

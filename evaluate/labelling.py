@@ -6,7 +6,7 @@ from pathlib import Path
 
 from arca.cache import ArcaError
 from arca.cache.boxes import xyxy_to_xywh
-from arca.cache.files import PathLike
+from arca.cache.files import PathLike, local_path
 from arca.evaluate.grounding import examples_for, ground
 from arca.evaluate.label_files import WRITERS, choose_format, require_replaceable
 from arca.extract.annotations.corrections import seal
@@ -23,21 +23,23 @@ def label(
     out: PathLike,
     splits: Sequence[str] = (),
     file_format: str | None = None,
+    images: PathLike | None = None,
     extension: PathLike | None = None,
     device: str | None = None,
 ) -> Path:
     """Write the rows of these splits (all by default), each with its predicted box and a score.
 
     `file_format` is jsonl, csv or coco. By default it is csv for a .csv file, and else jsonl.
+    `images` is for a fine-tuned run, if the photos are not where they were during its fit.
     """
-    out, where, fitted = Path(out), pick_device(device), Run(run)
+    out, where, fitted = local_path(out), pick_device(device), Run(run)
     write = WRITERS[choose_format(out, file_format)]
     require_replaceable(out)
     model, source = fitted.load_model(where, extension), fitted.open_cache(cache)
     rows = source.select(splits)
     if not (rows := rows.take(rows.has_phrase)):
         raise ArcaError(f"{source.path} has photos but no phrases. Run extract-features with an annotation file.")
-    predictions = ground(model, examples_for(fitted, source, rows, where))
+    predictions = ground(model, examples_for(fitted.record, source, rows, where, images))
     columns = {
         "image": source.photos.names[rows.photos].tolist(),
         "text": rows.texts.tolist(),

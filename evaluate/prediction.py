@@ -9,7 +9,7 @@ from arca.cache import ArcaError
 from arca.cache.files import PathLike
 from arca.evaluate.drawing import draw, require_drawable, save_drawing
 from arca.evaluate.grounder import Grounder, require_words
-from arca.extract.photos import survey_photo
+from arca.extract.survey import survey_photo
 
 
 def predict(

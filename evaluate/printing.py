@@ -36,6 +36,8 @@ def _print_exposure(scores: Mapping[str, Any]) -> None:
             f"{by_detector[seen['detector_trained_on_photos']]}.",
             soft_wrap=True,
         )
+        if unreadable := seen["on_unreadable_photos"]:
+            _console().print(f"{split}: {unreadable:,} phrases on photos that could not be decoded count as misses.")
     if boxes := scores["boxes_trained_on"]:
         _console().print(f"Not weakly supervised: the run was trained on {boxes:,} annotated boxes.")
 

@@ -5,7 +5,8 @@ import math
 import numpy as np
 import torch
 
-from arca.train.data import Examples, in_batches
+from arca.train.data import AnchorExamples
+from arca.train.examples import in_batches
 from arca.train.model import Arca
 from arca.train.model.inference import fused_scores
 
@@ -14,12 +15,13 @@ BATCH = 128
 
 
 @torch.inference_mode()
-def retrieval_score(model: Arca, examples: Examples) -> float:
+def retrieval_score(model: Arca, examples: AnchorExamples) -> float:
     """The mean reciprocal rank of each phrase's own photo in its gallery, in percent."""
     galleries = math.ceil(len(examples.photo_ids) / GALLERY)
     reciprocals = []
     for gallery in range(galleries):
-        encoding = model(batch := examples.batch(np.flatnonzero(examples.photos % galleries == gallery)))
+        batch = examples.batch(examples.draw(np.flatnonzero(examples.photos % galleries == gallery)))
+        encoding = model(batch)
         for rows in in_batches(np.arange(len(batch.own_photo)), BATCH):
             some = slice(rows[0], rows[-1] + 1)
             scores = fused_scores(encoding.phrases(some).across(), model.recipe).logsumexp(2)

@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from arca.cache import ArcaError, Cache
+from arca.cache.files import PathLike
 from arca.cache.reader import select
 from arca.cache.tables import TRAIN, VAL, Expressions
 from arca.train.recipes import Recipe
@@ -16,7 +16,9 @@ logger = logging.getLogger(__name__)
 CORRECTED = "Boxes with a score are predictions; once they are corrected, give their file to extract-features as --val."
 
 
-def scorable_rows(all_rows: Expressions, source: Path, splits: Sequence[str], datasets: Sequence[str]) -> Expressions:
+def scorable_rows(
+    all_rows: Expressions, source: PathLike, splits: Sequence[str], datasets: Sequence[str]
+) -> Expressions:
     rows = select(all_rows, source, splits, datasets)
     if not splits:
         rows = rows.take(rows.splits != TRAIN)

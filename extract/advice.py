@@ -23,7 +23,7 @@ def advise(cache: Cache) -> None:
             f"Only {share:.0%} of the phrases' subjects name one of {detector.name}'s classes, so it may not propose "
             "what they refer to. --detector owlv2 needs no classes."
         )
-    crowded = np.mean(cache.anchors(cache.photos.ids).objectness.min(1) > CONFIDENT)
+    crowded = np.mean(cache.stored_anchors(cache.photos.ids).objectness.min(1) > CONFIDENT)
     if crowded > MANY_PHOTOS:
         logger.warning(
             f"In {crowded:.0%} of the photos even the last of the {detector.top_k} anchors is a confident detection, "

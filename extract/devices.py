@@ -1,19 +1,23 @@
 """Where to compute, and in which precision."""
 
 import ctypes
+import os
 import platform
 
 import torch
 
 from arca.cache import ArcaError
+from arca.extract.ranks import Ranks
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 def pick_device(name: str | None = None) -> torch.device:
-    """The named device, or else CUDA if it is there, or else the CPU."""
-    if name is None:
-        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """The named device, or else CUDA if it is there, or else the CPU. Each of torchrun's ranks takes its own GPU."""
+    name = name or ("cuda" if torch.cuda.is_available() else "cpu")
+    if name == "cuda" and torch.cuda.is_available() and Ranks.from_torchrun().count > 1:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
+        return torch.device("cuda", torch.cuda.current_device())
     gpus = [f"cuda:{index}" for index in range(torch.cuda.device_count())]
     available = ["cpu", "cuda", *gpus] if gpus else ["cpu"]
     if name not in available:
@@ -30,6 +34,11 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
         has_instructions = torch.cpu.get_capabilities().get("avx512_bf16", False)
         native = has_instructions and torch.backends.cpu.get_cpu_capability() == "AVX512"
     return torch.bfloat16 if native else torch.float32
+
+
+def weights_dtype(device: torch.device, trainable: bool) -> torch.dtype:
+    """A small update to a weight would be lost in bfloat16."""
+    return torch.float32 if trainable else fastest_dtype(device)
 
 
 def for_speed(model: torch.nn.Module, device: torch.device, dtype: torch.dtype) -> None:

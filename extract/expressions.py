@@ -9,7 +9,7 @@ import numpy as np
 from arca.cache.boxes import xywh_to_xyxy
 from arca.cache.errors import ArcaError
 from arca.cache.settings import FeatureSettings
-from arca.cache.tables import PADDING, Expressions, Photos, Words, strings
+from arca.cache.tables import PADDING, Expressions, Words, strings
 from arca.extract.annotations import Row
 from arca.extract.text import vectors, wordings
 from arca.extract.text.spans import SubjectFinder
@@ -30,7 +30,7 @@ def limit_photos(rows: Sequence[Row], limit: int) -> list[Row]:
 
 def tabulate(
     rows: Sequence[Row],
-    photos: Photos,
+    photo_names: Sequence[str],
     features: FeatureSettings,
     known_words: Words | None = None,
     known_rows: Expressions | None = None,
@@ -54,7 +54,7 @@ def tabulate(
             f"{len(rows):,} phrases: {unknown.mean():.1%} of their words are unknown to {settings.name}, "
             f"and {phrases.cut.mean():.1%} of them were cut to {settings.max_tokens} words."
         )
-    return expressions_of(rows, photos.names.tolist(), phrases.tokens, spans), words
+    return expressions_of(rows, photo_names, phrases.tokens, spans), words
 
 
 def expressions_of(

@@ -1,7 +1,7 @@
-"""Identifying photo files, and decoding them as a person would see them."""
+"""Decoding a photo as a person would see it."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -10,9 +10,7 @@ from PIL import ExifTags, Image
 
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import file_digest
-from arca.cache.tables import Photos, strings
-from arca.extract.annotations import Row
-from arca.extract.coco import coco_id
+from arca.cache.tables import Photos
 
 TO_UPRIGHT = {  # by EXIF orientation. From 5 on, width and height change places
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -35,53 +33,26 @@ class UnreadablePhotoError(ArcaError):
     pass
 
 
-def survey_photos(rows: Sequence[Row], folder: Path, known: Photos | None = None) -> Photos:
-    """Identify and measure each photo, or report all that are missing or unreadable.
-
-    A file that is as in `known` is not opened.
-    """
-    origins = {row.image: row.origin for row in reversed(rows)}
-    names = list(dict.fromkeys(row.image for row in rows))
-    # The data sets' boxes were drawn on the pixels as they are stored.
-    published = {row.image for row in rows if row.published}
-    unchanged = {}
-    if known:
-        columns = known.names.tolist(), known.stamps.tolist(), known.ids.tolist(), known.sizes.tolist()
-        unchanged = {(name, *stamp): (photo_id, size) for name, stamp, photo_id, size in zip(*columns, strict=True)}
-    found, problems = [], []
-    for name in names:
-        path, upright = folder / name, name not in published and coco_id(name) is None
-        try:
-            with _reading(path):
-                status = path.stat()
-                stamp = status.st_size, status.st_mtime_ns, status.st_ctime_ns, upright
-                found.append((*(unchanged.get((name, *stamp)) or _identify(path, upright)), stamp))
-        except UnreadablePhotoError as error:
-            problems.append(f"{error} ({origins[name]})" if origins[name] else str(error))
-    if problems:
-        raise ArcaError(
-            f"{len(problems):,} of {len(names):,} photos are missing or unreadable. "
-            f"Check --images, then replace them or remove their rows.{listing(problems)}"
-        )
-    ids, sizes, stamps = zip(*found, strict=True)
-    return Photos(strings(names), strings(ids), np.array(sizes, np.int32), np.array(stamps, np.int64))
-
-
-def survey_photo(path: Path, known: Photos | None = None) -> Photos:
-    """One photo, named by its whole path."""
-    with _reading(path), Image.open(path):
-        pass  # so that the error speaks of this photo alone
-    return survey_photos([Row("", str(path.absolute()), None)], Path(), known)
-
-
 def load_surveyed(photos: Photos, row: int, folder: Path, long_side: int = 0) -> Image.Image:
     """A surveyed photo, turned as it was when it was measured."""
     return load_photo(folder / photos.names[row], long_side, not photos.ids[row].endswith(AS_STORED))
 
 
+def require_present(photos: Photos, folder: Path) -> None:
+    if absent := [folder / name for name in photos.names.tolist() if not (folder / name).is_file()]:
+        raise ArcaError(f"{len(absent):,} of {len(photos):,} photos are missing. Check --images.{listing(absent)}")
+
+
+def load_unchanged(photos: Photos, row: int, folder: Path, long_side: int = 0) -> Image.Image:
+    """A photo of a cache, long after it was surveyed."""
+    if not photos.ids[row].startswith(file_id(path := folder / photos.names[row])):
+        raise ArcaError(f"{path} has changed since it was extracted. Run extract-features again.")
+    return load_surveyed(photos, row, folder, long_side)
+
+
 def load_photo(path: Path, long_side: int = 0, upright: bool = True) -> Image.Image:
     """The photo in RGB. A large JPEG comes back smaller, but at least `long_side` long."""
-    with _reading(path), Image.open(path) as image:
+    with reading(path), Image.open(path) as image:
         shrink = max(long_side, DECODED_SIDE) / max(image.size)
         image.draft(None, (math.ceil(image.width * shrink), math.ceil(image.height * shrink)))
         return as_displayed(image) if upright else to_rgb(image)
@@ -109,8 +80,9 @@ def file_id(path: Path) -> str:
     return file_digest(path)[:32]
 
 
-def _identify(path: Path, upright: bool) -> tuple[str, tuple[int, int]]:
-    with Image.open(path) as image:
+def identify(path: Path, upright: bool) -> tuple[str, tuple[int, int]]:
+    """The photo's id, and its width and height."""
+    with reading(path), Image.open(path) as image:
         photo_id, orientation = file_id(path), _orientation(image)
         if orientation in TO_UPRIGHT and not upright:
             return photo_id + AS_STORED, image.size
@@ -123,7 +95,7 @@ def _orientation(image: Image.Image) -> int:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except Image.UnidentifiedImageError as error:

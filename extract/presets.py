@@ -10,7 +10,9 @@ from arca.cache.errors import ArcaError, explain, unknown
 from arca.cache.records import Record
 from arca.cache.settings import ExpertSettings, FeatureSettings, ModelSettings, TextSettings
 from arca.extract.detectors import describe_detector
-from arca.extract.experts import describe_expert
+from arca.extract.experts import DETR_PARTS, describe_expert
+from arca.extract.sources import CONFIG
+from arca.extract.text import vectors
 from arca.extract.text.spans import describe_spans
 from arca.extract.text.vectors import describe_words
 
@@ -22,7 +24,9 @@ class Preset(Record):
     top_k: int = Field(17, ge=2)
     experts: Sequence[str]
     expert_size: int
+    cells: int = 0
     words: str
+    states: bool = False
     max_tokens: int = 15
     spans: str
 
@@ -34,13 +38,20 @@ class Preset(Record):
         )
         words = describe_words(self.words, [cached.text] if cached else [])
         experts = [describe_expert(name, cached.experts if cached else []) for name in self.experts]
-        if len({expert.name for expert in experts}) < len({expert.weights_sha256 for expert in experts}):
+        if len({expert.name for expert in experts}) < len({(each.weights_sha256, each.family) for each in experts}):
             raise ArcaError(f"Two of these experts have the same name: {', '.join(self.experts)}. Rename a folder.")
+        if self.states and CONFIG not in vectors.REGISTRY.families[words.family].files:
+            raise ArcaError(f"This preset keeps token states, so --words should be a language model, not {words.name}.")
         return FeatureSettings(
             detector=detector,
-            experts=tuple(ExpertSettings(**_model(expert), size=self.expert_size) for expert in experts),
-            text=TextSettings(**_model(words), max_tokens=self.max_tokens, spans=spans),
+            experts=tuple(self._expert(expert, detector.size) for expert in experts),
+            text=TextSettings(**_model(words), max_tokens=self.max_tokens, spans=spans, states=self.states),
         )
+
+    def _expert(self, model: ModelSettings, detector_size: int) -> ExpertSettings:
+        """A ResNet's cells are 32 pixels wide, so it needs a larger photo than a vision transformer to fill a grid."""
+        is_coarse = model.family in DETR_PARTS or (model.family == "timm" and self.cells)
+        return ExpertSettings(**_model(model), size=detector_size if is_coarse else self.expert_size, cells=self.cells)
 
 
 PRESETS = {
@@ -51,6 +62,16 @@ PRESETS = {
         expert_size=416,
         words="en_core_web_lg",
         spans="parser",
+    ),
+    "plaed": Preset(
+        detector="detr",
+        experts=["detr", "dinov2-small"],
+        expert_size=336,
+        cells=16,
+        words="bert",
+        states=True,
+        max_tokens=20,
+        spans="rules",
     ),
 }
 

@@ -14,15 +14,15 @@ from transformers.utils import logging as transformers_logging
 from arca.cache.errors import ArcaError, listing
 
 
-def load_frozen(architecture: Any, folder: Path) -> Any:
+def load_frozen(architecture: Any, folder: Path, unused: str | None = None) -> Any:
     """A model in float32, ready for inference. Left alone, transformers would fill missing weights at random."""
     with _quiet():
         try:
             model, report = architecture.from_pretrained(folder, dtype=torch.float32, output_loading_info=True)
         except Exception as error:  # each reader of weights has its own
             raise ArcaError(f"The weights in {folder} are damaged, or do not fit its config.json: {error}") from error
-    if report["missing_keys"]:
-        raise ArcaError(f"The checkpoint in {folder} lacks these weights:{listing(sorted(report['missing_keys']))}")
+    if missing := sorted(key for key in report["missing_keys"] if key.partition(".")[0] != unused):
+        raise ArcaError(f"The checkpoint in {folder} lacks these weights:{listing(missing)}")
     return model.eval().requires_grad_(False)
 
 

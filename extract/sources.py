@@ -56,9 +56,9 @@ class Registry:
     def identify(self, name: str, source: str, family: str) -> ModelSettings:
         return ModelSettings(name=name, source=source, family=family, weights_sha256=self._locate(source, family)[1])
 
-    def load(self, settings: ModelSettings, *arguments: Any) -> Any:
+    def load(self, settings: ModelSettings, *arguments: Any, **options: Any) -> Any:
         path = self.verified_path(settings)
-        return resolve_name(self.families[settings.family].runner)(path, settings, *arguments)
+        return resolve_name(self.families[settings.family].runner)(path, settings, *arguments, **options)
 
     def verified_path(self, settings: ModelSettings) -> Path:
         if settings.family not in self.families:

@@ -18,6 +18,9 @@ def align_boxes(rows: Sequence[Row], photos: Photos) -> list[Row]:
     sizes = dict(zip(photos.names.tolist(), map(tuple, photos.sizes.tolist()), strict=True))
     aligned, problems, resized = [], [], set()
     for row in rows:
+        if row.image not in sizes:  # unreadable
+            aligned.append(row)
+            continue
         width, height = size = sizes[row.image]
         if row.bbox and row.photo_size and row.photo_size != size:
             if not _same_shape(row.photo_size, size):

@@ -1,7 +1,6 @@
 """Computing the features that a cache lacks, on all cores, and storing them as they come."""
 
 import logging
-import shutil
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Sequence
@@ -15,113 +14,105 @@ import torch
 from tqdm import tqdm
 
 from arca.cache import ArcaError
-from arca.cache.settings import ANCHORS
-from arca.cache.tables import AnchorFeatures, Photos
+from arca.cache.folders import Folder
+from arca.cache.receipts import Receipts
+from arca.cache.settings import FeatureSettings
+from arca.cache.tables import AnchorFeatures
 from arca.cache.writer import CacheWriter
 from arca.extract.devices import reuse_freed_memory
 from arca.extract.encoder import PhotoEncoder
+from arca.extract.jobs import Job
 from arca.extract.photos import UnreadablePhotoError, load_surveyed
+from arca.extract.ranks import Ranks
 
 logger = logging.getLogger(__name__)
 
-SHARD_PHOTOS, SHARD_SECONDS = 2048, 30  # a shard is closed at whichever comes first
+SHARD_PHOTOS, SHARD_BYTES, SHARD_SECONDS = 2048, 2**26, 30  # a shard is closed at whichever comes first
 MAX_WORKERS = 8  # beyond this they would queue for the interpreter
-GPU_BATCH = 16
-
-
-class Job(NamedTuple):
-    """Photos that lack the same features, and have one size: padding would change a detector's output."""
-
-    photos: Photos
-    keys: tuple[str, ...]
 
 
 class Outcome(NamedTuple):
     photos: int
     tables: dict[str, AnchorFeatures]
-    failures: list[str]
+    failures: dict[str, str]  # by photo id
+
+    @property
+    def bytes(self) -> int:
+        return sum(array.nbytes for table in self.tables.values() for array in vars(table).values())
 
 
-def compute_features(writer: CacheWriter, photos: Photos, folder: Path, device: torch.device) -> list[str]:
-    """Add these distinct photos' missing features to the cache. Returns a line for each that could not be decoded."""
+def compute_features(
+    store: CacheWriter | Receipts,
+    settings: FeatureSettings,
+    jobs: Sequence[Job],
+    images: Path,
+    device: torch.device,
+    ranks: Ranks,
+) -> dict[str, str]:
+    """Store this rank's jobs' features. Returns what is wrong with each photo that could not be decoded, by id."""
     reuse_freed_memory()
-    jobs = _plan(writer, photos, GPU_BATCH if device.type == "cuda" else 1)
-    encoder = PhotoEncoder(writer.settings, {key for job in jobs for key in job.keys}, device)
-    failures: list[str] = []
+    if device.type == "cpu":  # where a batch is no faster
+        jobs = [job.take(slice(row, row + 1)) for job in jobs for row in range(len(job.photos))]
+    encoder, total = PhotoEncoder(settings, {job.keys for job in jobs}, device), sum(len(job.photos) for job in jobs)
+    failures: dict[str, str] = {}
     unsaved: list[Outcome] = []
-    space_checked = False
+    space_checked, unsaved_photos, unsaved_bytes = False, 0, 0
     started = saved_at = time.perf_counter()
-    outcomes = _on_all_cores(lambda job: _run(job, encoder, writer, folder), jobs)
+    outcomes = _on_all_cores(lambda job: _run(job, encoder, images), jobs)
     try:
-        with closing(outcomes), tqdm(total=len(photos), desc="extract", unit="photo") as bar:
+        with closing(outcomes), tqdm(total=total, desc="extract", unit="photo", **ranks.bar_options) as bar:
             for outcome in outcomes:
                 unsaved.append(outcome)
-                failures += outcome.failures
+                unsaved_photos, unsaved_bytes = unsaved_photos + outcome.photos, unsaved_bytes + outcome.bytes
+                failures |= outcome.failures
                 bar.update(outcome.photos)
                 if outcome.tables and not space_checked:
-                    _require_space(writer.path, outcome, len(photos))
+                    _require_space(store.folder, outcome, total * ranks.count)
                     space_checked = True
-                full = sum(waiting.photos for waiting in unsaved) >= SHARD_PHOTOS
+                full = unsaved_photos >= SHARD_PHOTOS or unsaved_bytes >= SHARD_BYTES
                 if full or time.perf_counter() - saved_at > SHARD_SECONDS:
-                    _save(writer, unsaved)
-                    saved_at = time.perf_counter()
+                    _save(store, unsaved)
+                    saved_at, unsaved_photos, unsaved_bytes = time.perf_counter(), 0, 0
     finally:  # also on Ctrl-C
-        _save(writer, unsaved)
-    done, seconds = len(photos) - len(failures), time.perf_counter() - started
-    logger.info(f"Computed {done:,} photos in {seconds:.1f} s ({done / seconds:.2f} photos/s).")
+        _save(store, unsaved)
+    done, seconds = total - len(failures), time.perf_counter() - started
+    on_rank = f" on rank {ranks.rank} of {ranks.count}" if ranks.count > 1 else ""
+    logger.info(f"Computed {done:,} photos{on_rank} in {seconds:.1f} s ({done / seconds:.2f} photos/s).")
     return failures
 
 
-def _plan(writer: CacheWriter, photos: Photos, batch: int) -> list[Job]:
-    alike = defaultdict(list)
-    for row, (photo_id, size) in enumerate(zip(photos.ids.tolist(), photos.sizes.tolist(), strict=True)):
-        alike[writer.missing(photo_id), tuple(size)].append(row)
-    # Like sizes in a row also let the backend reuse the kernels that it built for that size.
-    return [
-        Job(photos.take(np.array(rows[start : start + batch])), keys)
-        for (keys, _), rows in sorted(alike.items())
-        for start in range(0, len(rows), batch)
-    ]
-
-
-def _run(job: Job, encoder: PhotoEncoder, writer: CacheWriter, folder: Path) -> Outcome:
-    images, failures = {}, []
+def _run(job: Job, encoder: PhotoEncoder, folder: Path) -> Outcome:
+    images, failures = {}, {}
     for row in range(len(job.photos)):
         try:
             images[row] = load_surveyed(job.photos, row, folder, encoder.settings.detector.size)
         except UnreadablePhotoError as error:
-            failures.append(str(error))
-    tables: dict[str, AnchorFeatures] = {}
-    if images:
-        photos, decoded = job.photos.take(np.array(list(images))), list(images.values())
-        if ANCHORS in job.keys:
-            tables[ANCHORS] = anchors = encoder.anchors(photos, decoded)
-            boxes_xyxy = anchors.boxes_xyxy
-        else:
-            boxes_xyxy = np.stack([writer.anchor_boxes[photo_id] for photo_id in photos.ids.tolist()])
-        tables |= {key: encoder.pooled(key, photos, decoded, boxes_xyxy) for key in job.keys if key != ANCHORS}
-    return Outcome(len(job.photos), tables, failures)
+            failures[job.photos.ids[row]] = str(error)
+    photos, keys, boxes_xyxy = job.take(np.array(list(images), int))
+    return Outcome(
+        len(job.photos), encoder(keys, photos, list(images.values()), boxes_xyxy) if images else {}, failures
+    )
 
 
-def _require_space(cache: Path, first: Outcome, photos: int) -> None:
+def _require_space(cache: Folder, first: Outcome, photos: int) -> None:
     """The models' widths are known only once they have run, so the estimate is from the first photo."""
-    arrays = [array for table in first.tables.values() for array in vars(table).values()]
-    needed, free = sum(array[0:1].nbytes for array in arrays) * photos, shutil.disk_usage(cache).free
+    needed, free = first.bytes / (first.photos - len(first.failures)) * photos, cache.free_bytes()
+    estimate = f"{photos:,} photos need about {needed / 1e6:,.1f} MB"
     if needed > free:
         raise ArcaError(
-            f"{photos:,} photos need about {needed / 1e6:,.0f} MB, and the disk of {cache} has {free / 1e6:,.0f} MB "
-            "free. Make room, or choose another --out."
+            f"{estimate}, and the disk of {cache} has {free / 1e6:,.1f} MB free. Make room, or choose another --out."
         )
+    logger.info(f"{estimate}.")
 
 
-def _save(writer: CacheWriter, unsaved: list[Outcome]) -> None:
-    parts = defaultdict(list)
+def _save(store: CacheWriter | Receipts, unsaved: list[Outcome]) -> None:
+    """A shard for each key. Photos that lacked other features go apart, as anchors and experts stand or fall as one."""
+    alike = defaultdict(list)
     for outcome in unsaved:
-        for key, table in outcome.tables.items():
-            parts[key].append(table)
+        alike[tuple(outcome.tables)].append(outcome.tables)
     unsaved.clear()
-    if parts:
-        writer.add({key: type(tables[0]).join(tables) for key, tables in parts.items()})
+    for keys, parts in alike.items():
+        store.add({key: type(parts[0][key]).join([tables[key] for tables in parts]) for key in keys})
 
 
 def _on_all_cores(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Generator[Outcome, None, None]:

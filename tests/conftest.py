@@ -35,6 +35,12 @@ def scene_cache(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
+def grid_cache(tmp_path_factory):
+    cache = tmp_path_factory.mktemp("grids") / "cache"
+    return scenes.write_cache(cache, scenes.generate(train=60, val=12), settings=scenes.GRID_SETTINGS)
+
+
+@pytest.fixture(scope="session")
 def scene_run(tmp_path_factory, scene_cache):
     return fit(scene_cache, out=tmp_path_factory.mktemp("runs") / "run", settings=scenes.SMALL, epochs=3)
 

@@ -13,9 +13,10 @@ from arca.extract import experts, extract_features
 from arca.extract.presets import PRESETS, choose_preset
 from arca.extract.sources import Family
 from arca.train import fit
-from arca.train.recipes import RECIPES, Recipe
-from downloads import write_coco_photos, write_refer
-from scenes import SMALL
+from arca.train.recipes import RECIPES, ArcaRecipe, PlaedRecipe, Recipe
+from downloads import write_coco_photos, write_refer, write_referit
+from project import TINY_TUNING
+from scenes import SMALL, SMALL_PLAED
 
 DOCS = Path(__file__).parents[1] / "docs"
 
@@ -76,6 +77,21 @@ def test_from_the_downloads_to_the_papers_tables(arca, models, tmp_path, monkeyp
     assert len(weights) == len(rows) + 1 == 10
 
 
+@pytest.mark.parametrize("layout", ["own", "referit"])
+def test_plaeds_commands_run(arca, project, monkeypatch, layout):
+    tiny = {key: project.options()[key] for key in ("detector", "words", "size")}
+    monkeypatch.setitem(PRESETS, "plaed", choose_preset("plaed", experts=[tiny["detector"]], **tiny))
+    monkeypatch.setitem(RECIPES, "plaed", RECIPES["plaed"].changed(SMALL_PLAED | {"epochs": 1}))
+    monkeypatch.setitem(RECIPES, "plaed-paper", RECIPES["plaed-paper"].changed(TINY_TUNING))
+    work_in(project, monkeypatch)
+    annotations = "annotations.jsonl" if layout == "own" else write_referit(Path("referit"), project.photos)
+    more = [["report", "student", "tuned", "--images=photos", "--out=report.html"], ["score-splits", "tuned"]]
+    for command in [*commands("plaed.md"), *more]:
+        result = arca(*(annotations if word == "annotations.jsonl" else word for word in command))
+        assert result.exit_code == 0, result.stderr
+    assert "val" in result.stdout
+
+
 def test_from_nothing_to_a_prediction(arca, project, monkeypatch):
     work_in(project, monkeypatch)
     for command in commands("start.md"):
@@ -109,5 +125,11 @@ def test_every_link_leads_somewhere():
 
 
 def test_every_setting_is_explained():
-    explained = re.findall(r"^\| `(\w+)` \|.*\|.*\|.*\|$", (DOCS / "recipes.md").read_text("utf-8"), re.MULTILINE)
-    assert [*explained, "extension"] == list(Recipe.model_fields)
+    def explained(page):
+        return re.findall(r"^\| `(\w+)` \|.*\|.*\|.*\|$", (DOCS / page).read_text("utf-8"), re.MULTILINE)
+
+    def settings(kind):
+        return [name for name in kind.model_fields if name not in ("model", "extension")]
+
+    assert explained("recipes.md") == settings(ArcaRecipe)
+    assert settings(Recipe) + explained("plaed.md") == settings(PlaedRecipe)

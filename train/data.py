@@ -1,19 +1,17 @@
-"""Phrases and their photos' features as tensors. No annotated box comes this far unless `box_budget` asks."""
+"""ARCA's batches. No annotated box comes this far unless `box_budget` asks."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from arca.cache import Cache
-from arca.cache.files import digest
-from arca.cache.settings import ExpertSettings
-from arca.cache.tables import PADDING, Anchors, Expressions, Words, distinct, subject_mask
-from arca.train.made_phrases import Speaker
+from arca.cache.tables import PADDING, Anchors, subject_mask
+from arca.extract.ranks import Ranks
+from arca.train.columns import Columns, send
+from arca.train.examples import Draw, Examples, Material
 
 TOKEN_MULTIPLE = 32
 
@@ -39,17 +37,6 @@ class Scenes(NamedTuple):
     boxes_xyxy: Tensor  # [P, K, 4] the anchors' boxes
     sizes: Tensor  # [P, 2] the photos' width and height
 
-    @staticmethod
-    def of(anchors: Anchors, experts: Sequence[np.ndarray], sizes: np.ndarray, device: torch.device) -> "Scenes":
-        send = partial(torch.as_tensor, device=device)
-        others = anchors.colours.reshape(*anchors.classes.shape, -1), anchors.objectness, anchors.boxes_xyxy, sizes
-        return Scenes(send(anchors.features), list(map(send, experts)), *map(send, others))
-
-    def take(self, photos: Tensor) -> "Scenes":
-        anchors, experts, *others = self
-        taken = (each[photos].float() for each in others)
-        return Scenes(anchors[photos].float(), [each[photos].float() for each in experts], *taken)
-
 
 class Batch(NamedTuple):
     phrases: Phrases  # B given ones, then those that were made
@@ -66,61 +53,59 @@ class InputWidths(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Examples:
-    """Features lie on the device. Indices stay on the host, so making a batch needs no answer from the device."""
-
-    tokens: np.ndarray  # [B, L]
-    subject_spans: np.ndarray  # [B, 2]
-    photos: np.ndarray  # [B] rows of `scenes`
-    detections: Anchors  # of the P photos, on the host; their features are in `scenes` alone
-    words: np.ndarray  # [V]
-    word_vectors: Tensor  # [V, C]
+class AnchorExamples(Examples):
+    detections: Anchors  # of the P photos, on the host
+    features: Columns  # `Scenes`' fields, with the experts last
     trained_words: Tensor  # [V]
-    scenes: Scenes
-    speaker: Speaker | None = None
     right_anchors: np.ndarray | None = None  # [B, K]
 
-    def __len__(self) -> int:
-        return len(self.tokens)
-
-    @property
-    def photo_ids(self) -> np.ndarray:
-        return self.detections.photo_ids
-
-    @property
-    def device(self) -> torch.device:
-        return self.word_vectors.device
+    @classmethod
+    def of(cls, material: Material, trained_words: Mapping[str, int], device: torch.device) -> Self:
+        """`trained_words` numbers the words whose vectors the run trains, if any."""
+        anchors = material.anchors
+        assert anchors
+        scenes = anchors.features, anchors.colours, anchors.objectness, anchors.boxes_xyxy, material.photos.sizes
+        numbers = [trained_words.get(word, PADDING) for word in material.words.words.tolist()]
+        return cls(
+            **cls.shared_fields(material, device),
+            detections=anchors,
+            features=Columns([*scenes, *(expert.features for expert in material.experts)], device),
+            trained_words=torch.tensor(numbers, device=device),
+        )
 
     @property
     def widths(self) -> InputWidths:
-        experts = tuple(features.shape[-1] for features in self.scenes.experts)
-        return InputWidths(self.word_vectors.shape[-1], self.scenes.anchors.shape[-1], experts)
+        anchors, _, _, _, _, *experts = (shape[-1] for shape in self.features.shapes)
+        return InputWidths(self.word_vectors.shape[-1], anchors, tuple(experts))
 
-    def digest(self) -> str:
-        """Identifies the rows, whatever else their cache holds."""
-        used, tokens = np.unique(self.tokens, return_inverse=True)
-        names = " ".join(self.words[used].tolist()), " ".join(self.photo_ids.tolist())
-        arrays = [
-            tokens,
-            self.subject_spans,
-            self.photos,
-            *([] if self.right_anchors is None else [self.right_anchors]),
-        ]
-        return digest([*names, *(array.astype("<i4").tobytes() for array in arrays)])
+    @property
+    def waits_for_files(self) -> bool:
+        return self.features.streams
 
-    def batch(self, rows: np.ndarray, random: np.random.Generator | None = None) -> Batch:
-        """A row without a phrase brings its photo alone. With `random`, the speaker adds its phrases."""
-        first_rows, own_photo = distinct(self.photos[rows])
-        photos, has_phrase = self.photos[rows[first_rows]], self.tokens[rows, 0] != PADDING
-        rows, own_photo = rows[has_phrase], own_photo[has_phrase]
-        tokens, spans, made_anchors = self.tokens[rows], self.subject_spans[rows], None
-        if self.speaker and random:
-            made = self.speaker.speak(photos, random)
-            tokens, spans = np.concatenate([tokens, made.tokens]), np.concatenate([spans, made.subject_spans])
-            made_anchors = self._send(made.anchors)
-        right_anchors = None if self.right_anchors is None else self._send(self.right_anchors[rows])
-        scenes = self.scenes.take(self._send(photos))
-        return Batch(self._phrases(tokens, spans), scenes, self._send(own_photo), made_anchors, right_anchors)
+    def supervision(self) -> list[np.ndarray]:
+        return [] if self.right_anchors is None else [self.right_anchors]
+
+    def scenes(self, photos: np.ndarray) -> Scenes:
+        anchors, colours, objectness, boxes_xyxy, sizes, *experts = self.features.take(photos)
+        return Scenes(anchors, experts, colours.flatten(2), objectness, boxes_xyxy, sizes)
+
+    def batch(self, draw: Draw) -> Batch:
+        return Batch(
+            phrases=self._phrases(draw.tokens, draw.subject_spans),
+            scenes=self.scenes(draw.photos),
+            own_photo=self._send(draw.own_photo[: len(draw.given)]),
+            made_anchors=None if draw.made_anchors is None else self._send(draw.made_anchors),
+            right_anchors=None if self.right_anchors is None else self._send(self.right_anchors[draw.given]),
+        )
+
+    def step(self, draw: Draw, random: np.random.Generator, ranks: Ranks) -> tuple[Batch, Batch]:
+        """The head encodes phrases and photos apart, so a rank's phrases need not be those of its photos."""
+        whole = self.batch(draw)
+        if ranks.count == 1:
+            return whole, whole
+        phrases, photos = ranks.share(len(draw.rows)), ranks.share(len(draw.photos))
+        own_phrases = self._phrases(draw.tokens[phrases], draw.subject_spans[phrases])
+        return whole._replace(phrases=own_phrases, scenes=self.scenes(draw.photos[photos])), whole
 
     def _phrases(self, tokens: np.ndarray, spans: np.ndarray) -> Phrases:
         tokens = tokens[:, (tokens != PADDING).any(0)]
@@ -137,11 +122,7 @@ class Examples:
         )
 
     def _send(self, array: np.ndarray) -> Tensor:
-        return torch.from_numpy(array).to(self.device, non_blocking=True)
-
-
-def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:
-    return np.split(rows, range(size, len(rows), size))
+        return send(array, self.device)
 
 
 def pack(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -156,31 +137,5 @@ def pack(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return longest_first[rows] * mask.shape[1] + steps, kept.sum(0)
 
 
-def load_examples(
-    cache: Cache, rows: Expressions, experts: Sequence[ExpertSettings], vocabulary: Sequence[str], device: torch.device
-) -> Examples:
-    """`vocabulary` lists the words whose vectors the run trains, if any."""
-    photos, photo_of_row = cache.photos_of(rows)
-    anchors = cache.anchors(photos.ids)
-    features = [cache.expert_features(expert, photos.ids) for expert in experts]
-    word_vectors, trained_words = word_tensors(cache.words, number_words(vocabulary), device)
-    return Examples(
-        tokens=rows.tokens,
-        subject_spans=rows.subject_spans,
-        photos=photo_of_row,
-        detections=anchors.without_features(),
-        words=cache.words.words,
-        word_vectors=word_vectors,
-        trained_words=trained_words,
-        scenes=Scenes.of(anchors, features, photos.sizes, device),
-    )
-
-
 def number_words(vocabulary: Sequence[str]) -> dict[str, int]:
     return {word: number for number, word in enumerate(vocabulary, PADDING + 1)}
-
-
-def word_tensors(words: Words, numbers: Mapping[str, int], device: torch.device) -> tuple[Tensor, Tensor]:
-    """The frozen vectors, and each word's row among those that the run trains."""
-    trained = [numbers.get(word, PADDING) for word in words.words.tolist()]
-    return torch.tensor(words.vectors, device=device), torch.tensor(trained, device=device)

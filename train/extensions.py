@@ -12,7 +12,7 @@ from arca.cache import ArcaError
 from arca.cache.files import PathLike, file_digest
 from arca.cache.records import Record
 from arca.train.data import Batch, Scenes
-from arca.train.recipes import Recipe
+from arca.train.recipes import ArcaRecipe
 
 if TYPE_CHECKING:
     from arca.train.model import Encoding
@@ -24,7 +24,7 @@ class Extension(nn.Module):
     class Settings(Record):
         """Typed fields with defaults. `--set`, `--config` and `--vary` take them beside the recipe's."""
 
-    def __init__(self, recipe: Recipe, settings: Any) -> None:
+    def __init__(self, recipe: ArcaRecipe, settings: Any) -> None:
         super().__init__()
         self.recipe, self.settings = recipe, settings
 
@@ -67,7 +67,7 @@ def load_extension(file: PathLike) -> ExtensionFile:
         raise ArcaError(f"{file} should define one subclass of arca.train.Extension, not {len(found)}.")
     if not issubclass(found[0].Settings, Record):
         raise ArcaError(f"In {file}, write: class Settings(Extension.Settings)")
-    if taken := sorted(found[0].Settings.model_fields.keys() & Recipe.model_fields.keys()):
+    if taken := sorted(found[0].Settings.model_fields.keys() & ArcaRecipe.model_fields.keys()):
         raise ArcaError(f"{file} has the settings {', '.join(taken)}, which the recipe has too. Rename them.")
     changes_the_head = found[0].anchors is not Extension.anchors
     return ExtensionFile(found[0], ExtensionRecord(file=str(path), sha256=sha256, changes_the_head=changes_the_head))

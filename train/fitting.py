@@ -1,10 +1,9 @@
 """The `fit` command."""
 
-import dataclasses
 import logging
-import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,22 +11,28 @@ import numpy as np
 import torch
 
 from arca.cache import ArcaError, Cache
-from arca.cache.files import PathLike
-from arca.cache.tables import PADDING
-from arca.extract.devices import fastest_dtype, pick_device
-from arca.train.data import load_examples
+from arca.cache.errors import listing
+from arca.cache.files import PathLike, local_path
+from arca.cache.folders import DiskFolder
+from arca.cache.records import differences
+from arca.cache.settings import FeatureSettings
+from arca.cache.tables import PADDING, Expressions
+from arca.extract.devices import pick_device
+from arca.extract.ranks import ALONE, Ranks
+from arca.train.data import AnchorExamples, number_words
+from arca.train.epochs import EpochCallback, follow, lead
+from arca.train.examples import Material
 from arca.train.extensions import ExtensionFile, load_extension, settings_of
+from arca.train.heads import AnyExamples, build_head, examples_of, fine_tunes, photo_folder
 from arca.train.loop import Trainer
-from arca.train.made_phrases import speaker_for
-from arca.train.model import Arca
-from arca.train.recipes import Recipe, resolve_recipe
+from arca.train.made_phrases import looks_english, speaker_for
+from arca.train.plaed.data import LivePhotos
+from arca.train.plaed.labels import with_boxes
+from arca.train.recipes import AnyRecipe, ArcaRecipe, PlaedRecipe, resolve_recipe
 from arca.train.rows import right_anchors, training_rows
-from arca.train.runs import CODE_SHA256, Metrics, Run, RunRecord
+from arca.train.runs import CODE_SHA256, Run, RunRecord
 
 logger = logging.getLogger(__name__)
-
-CHECKPOINT_SECONDS = 30  # saving a large head after every short epoch would slow the fit
-EpochCallback = Callable[[Run, Arca, int], Metrics | None]
 
 
 def fit(
@@ -40,68 +45,100 @@ def fit(
     epochs: int | None = None,
     seed: int | None = None,
     datasets: Sequence[str] | None = None,
+    labels: PathLike | None = None,
+    images: PathLike | None = None,
     extension: PathLike | None = None,
     device: str | None = None,
     on_epoch: EpochCallback | None = None,
 ) -> Path:
-    """Train a head on the cache's train phrases, without boxes, or finish the same run if `out` holds it.
+    """Train a head on the cache's train rows, or finish the same run if `out` holds it.
 
     `config` (a TOML file), `settings`, and then `epochs`, `seed` and `datasets` change the named recipe.
-    `extension` is a Python file with a subclass of `Extension`.
+    For PLAED, `labels` is a file of boxes to use in place of the cache's, and `images` has the photos to fine-tune on.
+    For ARCA, `extension` is a Python file with a subclass of `Extension`.
     `on_epoch(run, model, epoch)` may return scores, which join that epoch's metrics. Returns the run's path.
     """
-    extension_file = load_extension(extension) if extension else None
+    out, ranks, extension_file = (
+        local_path(out),
+        Ranks.from_torchrun(),
+        load_extension(extension) if extension else None,
+    )
     declared = settings_of(extension_file)
     resolved = resolve_recipe(recipe, config, settings, declared, epochs=epochs, seed=seed, datasets=datasets)
     where = pick_device(device)
-    Fit(Cache(cache), resolved, extension_file, where).run(Path(out), on_epoch)
-    return Path(out)
+    if ranks.leads:
+        DiskFolder(out).require_no_writer()
+    Fit(Cache(cache), resolved, extension_file, where, labels, images).run(out, on_epoch, ranks)
+    return out
 
 
 class Fit:
     """A fit that is ready to start. Its `record` tells which run it will make."""
 
-    def __init__(self, cache: Cache, recipe: Recipe, extension: ExtensionFile | None, device: torch.device) -> None:
-        self.cache, features = cache, cache.settings
-        if recipe.experts is not None:
-            features = features.with_experts(map(cache.manifest.stored.expert, recipe.experts))
+    def __init__(
+        self,
+        cache: Cache,
+        recipe: AnyRecipe,
+        extension: ExtensionFile | None,
+        device: torch.device,
+        labels: PathLike | None = None,
+        images: PathLike | None = None,
+    ) -> None:
+        _require_fitting_options(recipe, extension, labels, images)
+        self.cache, features, folder = cache, _features(cache, recipe), photo_folder(recipe, images)
         rows, self.held_out = training_rows(cache, recipe)
-        vocabulary = cache.words.words[np.setdiff1d(rows.tokens, PADDING)].tolist() if recipe.train_words else []
-        examples = load_examples(cache, rows, features.experts, vocabulary, device)
-        speaker = speaker_for(cache, rows, examples.detections, recipe.made_phrases)
-        right, boxes = right_anchors(cache, rows, examples.detections, recipe)
+        vocabulary, boxes, annotated = [], None, 0
+        if isinstance(recipe, PlaedRecipe):
+            rows, boxes = with_boxes(cache, rows, Path(labels) if labels else None, recipe)
+            annotated = int((rows.has_true_box & rows.has_phrase).sum())
+        elif recipe.train_words:
+            vocabulary = cache.words.words[np.setdiff1d(rows.tokens, PADDING)].tolist()
+        material = Material.from_cache(cache, rows, features.experts, folder)
+        assert material.anchors
+        speaker = speaker_for(cache, rows, material.anchors, recipe.made_phrases)
         if not speaker and not rows.has_phrase.any():
             raise ArcaError(
                 f"{cache.path} has no phrases, and none are made from detections. Extract with an annotation file, "
                 "or use a detector with classes and a recipe with made_phrases."
             )
         recipe = recipe.for_rows(len(rows)).model_copy(update={} if speaker else {"made_phrases": 0})
-        self.examples = dataclasses.replace(examples, speaker=speaker, right_anchors=right)
+        examples = replace(examples_of(material, recipe, number_words(vocabulary), device, boxes), speaker=speaker)
+        if isinstance(examples, AnchorExamples) and isinstance(recipe, ArcaRecipe):
+            right, annotated = right_anchors(cache, rows, material.anchors, recipe)
+            examples = replace(examples, right_anchors=right)
+        self.examples: AnyExamples = _true_to_language(examples, cache, rows)
         with self._own_random_numbers():
             torch.manual_seed(recipe.seed)
-            self.model = Arca(recipe, examples.widths, len(vocabulary), extension.extension if extension else None)
+            widths = None if isinstance(examples, LivePhotos) else examples.widths
+            own_part = extension.extension if extension else None
+            self.model = build_head(recipe, features, widths, len(vocabulary), own_part, device)
         self.record = RunRecord(
             recipe=recipe,
             extension=extension.record if extension else None,
-            cache=str(cache.path.resolve()),
+            cache=cache.folder.address,
+            images=str(folder.resolve()) if folder else None,
             features=features,
-            widths=examples.widths,
+            widths=self.model.widths,
             parameters=sum(parameter.numel() for parameter in self.model.parameters()),
             expressions=int(rows.has_phrase.sum()),
-            boxes_trained_on=boxes,
+            boxes_trained_on=annotated,
+            labels_trained_on=int(rows.has_phrase.sum()) - annotated if boxes else 0,
             rows_sha256=self.examples.digest(),
             code_sha256=CODE_SHA256,
             vocabulary=tuple(vocabulary),
         )
 
-    def run(self, out: Path, on_epoch: EpochCallback | None = None) -> Run:
-        with Run.claim(out, self.record, self.examples.photo_ids.tolist()) as run, self._own_random_numbers():
-            run.cache_in_use = self.cache
-            if run.finished:
-                logger.info(f"{out} holds this very run, finished.")
+    def run(self, out: Path, on_epoch: EpochCallback | None = None, ranks: Ranks = ALONE, quiet: bool = False) -> None:
+        if found := differences(self.record.identity(), ranks.from_leader(self.record.identity())):
+            raise ArcaError(f"Rank {ranks.rank} would fit another run than rank 0. Here,{listing(found)}")
+        with self._own_random_numbers():
+            trainer = Trainer(self.model.to(self.examples.device), self.examples, ranks, quiet)
+            if ranks.leads:
+                with Run.claim(out, self.record, self.examples.photo_ids.tolist()) as run:
+                    run.cache_in_use = self.cache
+                    lead(trainer, run, on_epoch)
             else:
-                _train(Trainer(self.model.to(self.examples.device), self.examples), run, on_epoch)
-        return run
+                follow(trainer)
 
     def _own_random_numbers(self) -> AbstractContextManager[None]:
         """Seeding must not disturb the caller's."""
@@ -109,31 +146,31 @@ class Fit:
         return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
 
-def _train(trainer: Trainer, run: Run, on_epoch: EpochCallback | None) -> None:
-    epochs, examples = trainer.recipe.epochs, trainer.examples
-    history: list[Metrics] = []
-    if checkpoint := run.checkpoint():
-        state, history = checkpoint
-        trainer.restore(state)
-        logger.info(f"Resuming after epoch {len(history)}.")
-    made = f", {trainer.recipe.made_phrases} made phrases per photo and step" if examples.speaker else ""
-    boxes = f", {run.record.boxes_trained_on:,} annotated boxes" if run.record.boxes_trained_on else ""
-    logger.info(
-        f"Training {run.record.parameters:,} parameters on {len(examples.photo_ids):,} photos, "
-        f"{run.record.expressions:,} phrases{made}{boxes} "
-        f"({examples.device}, {str(fastest_dtype(examples.device)).removeprefix('torch.')})."
-    )
-    saved_at = time.perf_counter()
-    for epoch in range(len(history) + 1, epochs + 1):
-        metrics = trainer.train_epoch(epoch)
-        scores = (on_epoch(run, trainer.model.eval(), epoch) if on_epoch else None) or {}
-        history.append(metrics | dict(scores))
-        run.save_metrics(history)
-        logger.info(
-            f"epoch {epoch}/{epochs}  loss {metrics['loss']:.3f}  {metrics['expressions_per_second']:,.0f} phrases/s"
-            + "".join(f"  {name} {score:.1f}" for name, score in scores.items())
-        )
-        if epoch < epochs and time.perf_counter() - saved_at > CHECKPOINT_SECONDS:
-            run.save_checkpoint(trainer.state(), history)
-            saved_at = time.perf_counter()
-    run.finish(trainer.model)
+def _require_fitting_options(
+    recipe: AnyRecipe, extension: ExtensionFile | None, labels: PathLike | None, images: PathLike | None
+) -> None:
+    if isinstance(recipe, ArcaRecipe) and labels:
+        raise ArcaError("ARCA learns without boxes. --labels goes with --recipe plaed or plaed-paper.")
+    if isinstance(recipe, PlaedRecipe) and extension:
+        raise ArcaError("An extension's hooks are ARCA's. --extension goes with --recipe default or paper.")
+    if images and not fine_tunes(recipe):
+        raise ArcaError("This recipe reads the cache alone. --images goes with --recipe plaed-paper.")
+
+
+def _features(cache: Cache, recipe: AnyRecipe) -> FeatureSettings:
+    """The cache's settings, with the experts that the head will read."""
+    features = cache.settings
+    if recipe.experts is not None:
+        features = features.with_experts(map(cache.manifest.stored.expert, recipe.experts))
+    elif fine_tunes(recipe):
+        features = features.with_experts(features.experts[:1])
+    if isinstance(recipe, PlaedRecipe) and not (features.text.states and features.experts):
+        raise ArcaError(f"PLAED needs grids and token states, which {cache.path} lacks. Extract with --preset plaed.")
+    return features
+
+
+def _true_to_language(examples: AnyExamples, cache: Cache, rows: Expressions) -> AnyExamples:
+    if isinstance(examples, LivePhotos) and examples.recipe.augment and not looks_english(cache, rows):
+        logger.warning("The phrases do not look English, so flips and crops, which could falsify them, are left out.")
+        return replace(examples, knows_sides=False)
+    return examples

@@ -1,8 +1,9 @@
 """The training loop. An epoch depends on the seed, its number and the state before it, and on nothing else."""
 
-import logging
 import math
 import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,13 @@ from tqdm import tqdm
 
 from arca.cache import ArcaError
 from arca.extract.devices import fast_precision, reuse_freed_memory
-from arca.train.data import Batch, Examples, in_batches
-from arca.train.losses import arca_losses
-from arca.train.model import Arca
-from arca.train.recipes import Recipe
+from arca.extract.ranks import ALONE, Ranks
+from arca.train.examples import Examples, in_batches
+from arca.train.heads import Head, losses
+from arca.train.recipes import PlaedRecipe, Recipe
 
 BETAS = (0.9, 0.98)
+CHECK_STEPS = 200  # between looks at the loss, each of which waits for the device
 WARMUP_START = 0.1  # of the peak learning rate
 
 
@@ -30,51 +32,74 @@ def learning_rate(recipe: Recipe, epochs_done: float) -> float:
 
 
 class Trainer:
-    def __init__(self, model: Arca, examples: Examples) -> None:
+    def __init__(self, model: Head, examples: Examples, ranks: Ranks = ALONE, quiet: bool = False) -> None:
         reuse_freed_memory()
-        self.model, self.recipe, self.examples = model, model.recipe, examples
+        self.model, self.recipe, self.examples, self.ranks = model, model.recipe, examples, ranks
+        self.bar_options = {"disable": True} if quiet else ranks.bar_options
         self.optimizer = torch.optim.AdamW(
-            model.parameters(), betas=BETAS, weight_decay=self.recipe.weight_decay, fused=True
+            _parameter_groups(model), betas=BETAS, weight_decay=self.recipe.weight_decay, fused=True
         )
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
         """One pass over every phrase, counting epochs from 1. Returns the mean losses and the speed."""
         recipe, count, started = self.recipe, len(self.examples), time.perf_counter()
         random = np.random.default_rng([recipe.seed, epoch])
-        torch.manual_seed(random.integers(2**63))
+        torch.manual_seed(random.integers(2**63) + self.ranks.rank)
         self.model.train()
         sums: dict[str, Tensor] = {}
         done = 0
-        hidden: dict[str, Any] = {"disable": True} if logging.getLogger("arca.train").level > logging.WARNING else {}
-        with tqdm(None, f"epoch {epoch}/{recipe.epochs}", count, unit="phrase", leave=False, **hidden) as bar:
-            for rows in in_batches(random.permutation(count), recipe.batch_size):
-                batch, size = self.examples.batch(rows, random), len(rows)
-                for name, value in self._step(batch, learning_rate(recipe, epoch - 1 + done / count)).items():
+        with tqdm(None, f"epoch {epoch}/{recipe.epochs}", count, unit="phrase", leave=False, **self.bar_options) as bar:
+            for number, (size, step) in enumerate(self._steps(random), 1):
+                for name, value in self.learn(*step, epochs_done=epoch - 1 + done / count).items() if step else ():
                     sums[name] = sums.get(name, 0) + size * value.detach()
                 done += size
                 bar.update(size)
-        losses = {f"{name}_loss": total.item() / count for name, total in sums.items()}
-        loss, seconds = sum(losses.values()), time.perf_counter() - started
-        if not math.isfinite(loss):
-            raise ArcaError(f"The loss became {loss} in epoch {epoch}. Try a lower learning_rate, in a new --out.")
-        return {"epoch": epoch, "loss": loss, **losses, "seconds": seconds, "expressions_per_second": count / seconds}
+                if number % CHECK_STEPS == 0:
+                    self._require_finite(sums, epoch)
+        self._require_finite(sums, epoch)
+        means = {f"{name}_loss": total.item() / count for name, total in sums.items()}
+        loss, seconds = sum(means.values()), time.perf_counter() - started
+        return {"epoch": epoch, "loss": loss, **means, "seconds": seconds, "expressions_per_second": count / seconds}
 
-    def _step(self, batch: Batch, rate: float) -> dict[str, Tensor]:
+    def _steps(self, random: np.random.Generator) -> Iterator[tuple[int, Any]]:
+        """Each batch's size, and its `Examples.step` if it has a phrase. Every rank draws the same."""
+
+        def prepare(rows: np.ndarray) -> tuple[int, Any]:
+            draw = self.examples.draw(rows, random)
+            return len(rows), self.examples.step(draw, random, self.ranks) if draw.rows.size else None
+
+        steps = map(prepare, in_batches(random.permutation(len(self.examples)), self.recipe.batch_size))
+        return _one_ahead(steps) if self.examples.waits_for_files or self.examples.device.type == "cuda" else steps
+
+    def learn(self, share: Any, whole: Any, *, epochs_done: float) -> dict[str, Tensor]:
         with fast_precision(self.examples.device):
-            terms = arca_losses(self.model, self.model(batch), batch)
+            terms = losses(self.model, share, whole, self.ranks, epochs_done / self.recipe.epochs)
         self.optimizer.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
+        self.ranks.average([each.grad for each in self.model.parameters() if each.grad is not None])
         torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.max_gradient_norm)
-        self.optimizer.param_groups[0]["lr"] = rate
+        for group in self.optimizer.param_groups:
+            group["lr"] = group["share_of_rate"] * learning_rate(self.recipe, epochs_done)
         self.optimizer.step()
         return terms
 
+    def _require_finite(self, sums: dict[str, Tensor], epoch: int) -> None:
+        """The weights too: the last step's gradients show in no loss."""
+        values = [*sums.values(), *(each.detach().sum() for each in self.model.parameters())]
+        if not torch.stack(values).isfinite().all():
+            kept = f"The checkpoint of epoch {epoch - 1} is kept. " if epoch > 1 else ""
+            raise ArcaError(
+                f"The loss became non-finite in epoch {epoch}. {kept}Try a lower learning_rate, in a new --out."
+            )
+
     def state(self) -> dict[str, Tensor]:
-        """All that resuming needs, as flat tensors."""
+        """A copy of all that resuming needs, as flat tensors on the host."""
         state = {f"model.{name}": tensor for name, tensor in self.model.state_dict().items()}
         for index, moments in self.optimizer.state_dict()["state"].items():
             state |= {f"optimizer.{index}.{name}": tensor for name, tensor in moments.items()}
-        return state
+        return {
+            name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, tensor in state.items()
+        }
 
     def restore(self, state: dict[str, Tensor]) -> None:
         weights, optimizer = {}, self.optimizer.state_dict()
@@ -87,3 +112,24 @@ class Trainer:
                 optimizer["state"].setdefault(int(index), {})[name] = tensor
         self.model.load_state_dict(weights)
         self.optimizer.load_state_dict(optimizer)
+        for parameter, moments in self.optimizer.state.items():  # the fused step assumes the parameter's own layout
+            for name in ("exp_avg", "exp_avg_sq"):
+                moments[name] = torch.empty_like(parameter).copy_(moments[name])
+
+
+def _parameter_groups(model: Head) -> list[dict[str, Any]]:
+    recipe, named = model.recipe, list(model.named_parameters())
+    groups = [{"params": [each for name, each in named if not name.startswith("backbones.")], "share_of_rate": 1.0}]
+    if isinstance(recipe, PlaedRecipe) and recipe.fine_tune:
+        pretrained = [each for name, each in named if name.startswith("backbones.")]
+        groups.append({"params": pretrained, "share_of_rate": recipe.backbone_learning_rate / recipe.learning_rate})
+    return groups
+
+
+def _one_ahead(steps: Iterator[Any]) -> Iterator[Any]:
+    """The next step is prepared while this one trains."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, steps, None)
+        while step := coming.result():
+            coming = pool.submit(next, steps, None)
+            yield step

@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from arca.train.data import Batch
 from arca.train.model import Arca, Encoding
 from arca.train.model.inference import fused_scores, relation_similarity
-from arca.train.recipes import Recipe
+from arca.train.recipes import ArcaRecipe
 
 NEGATIVES_PER_PHOTO = 2
 
@@ -25,7 +25,7 @@ def arca_losses(model: Arca, encoding: Encoding, batch: Batch) -> dict[str, Tens
     return terms
 
 
-def _of_given_phrases(encoding: Encoding, batch: Batch, recipe: Recipe) -> dict[str, Tensor]:
+def _of_given_phrases(encoding: Encoding, batch: Batch, recipe: ArcaRecipe) -> dict[str, Tensor]:
     contrast = {"best": contrast_best, "bag": contrast_bags, "within_photo": contrast_within_photo}[recipe.contrast]
     across, own_photo = encoding.across(), batch.own_photo
     if recipe.joint_contrast:

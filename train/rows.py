@@ -9,7 +9,7 @@ from arca.cache import ArcaError, Cache
 from arca.cache.boxes import hits
 from arca.cache.files import digest
 from arca.cache.tables import TRAIN, Anchors, Expressions
-from arca.train.recipes import Recipe
+from arca.train.recipes import ArcaRecipe, Recipe
 
 logger = logging.getLogger(__name__)
 
@@ -33,7 +33,9 @@ def training_rows(cache: Cache, recipe: Recipe) -> tuple[Expressions, Expression
     return rows.take((first <= ranks) & (ranks < first + count)), rows.take(ranks < first)
 
 
-def right_anchors(cache: Cache, rows: Expressions, anchors: Anchors, recipe: Recipe) -> tuple[np.ndarray | None, int]:
+def right_anchors(
+    cache: Cache, rows: Expressions, anchors: Anchors, recipe: ArcaRecipe
+) -> tuple[np.ndarray | None, int]:
     """[B, K], true where an anchor matches the box of a row drawn for `box_budget`, and the number of those rows."""
     if not recipe.box_budget:
         return None, 0

@@ -7,22 +7,25 @@ from pathlib import Path
 from typing import Any, Self
 
 import torch
+from pydantic import Field
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
 from arca.cache import Cache
 from arca.cache.errors import ArcaError, listing
-from arca.cache.files import PathLike, digest, file_digest, publish, require_own_folder, sole_writer
+from arca.cache.files import PathLike, digest, file_digest, is_url, local_path, publish
+from arca.cache.folders import DiskFolder
 from arca.cache.records import FolderRecord, differences
-from arca.cache.settings import FeatureSettings
+from arca.cache.settings import FeatureSettings, ModelSettings
 from arca.train.data import InputWidths
 from arca.train.extensions import Extension, ExtensionRecord, load_extension
-from arca.train.model import Arca
-from arca.train.recipes import Recipe
+from arca.train.heads import Head, build_head
+from arca.train.recipes import AnyRecipe
 
 WEIGHTS, CHECKPOINT, METRICS = "weights.safetensors", "checkpoint.safetensors", "metrics.jsonl"
 PHOTO_IDS = "train_photos.txt"
+WITHIN_RUN = "./"  # begins the source of a model in an export
 Metrics = Mapping[str, float]
 
 
@@ -31,14 +34,16 @@ class RunRecord(FolderRecord):
     KIND = "a run"
 
     format_version: int = 1
-    recipe: Recipe
+    recipe: AnyRecipe = Field(discriminator="model")
     extension: ExtensionRecord | None
     cache: str
+    images: str | None = None  # the photos' folder, of a run that fine-tunes
     features: FeatureSettings  # with the experts that the head reads, in its order
     widths: InputWidths
     parameters: int
     expressions: int
-    boxes_trained_on: int  # 0 for weak supervision
+    boxes_trained_on: int  # annotated ones: 0 for weak supervision
+    labels_trained_on: int = 0  # predicted ones
     rows_sha256: str
     code_sha256: str
     vocabulary: tuple[str, ...]  # the words whose vectors are trained, if any
@@ -52,7 +57,13 @@ class RunRecord(FolderRecord):
 
 def _code_digest() -> str:
     root = Path(__file__).parents[1]
-    borrowed = ["cache/boxes.py", "extract/devices.py", "extract/fuzzy.py", "extract/text/wordings.py"]
+    borrowed = [
+        "cache/boxes.py",
+        "extract/devices.py",
+        "extract/fuzzy.py",
+        "extract/ranks.py",
+        "extract/text/wordings.py",
+    ]
     sources = [*sorted(root.glob("train/**/*.py")), *(root / name for name in borrowed)]
     return digest(path.read_text(encoding="utf-8") for path in sources)
 
@@ -63,7 +74,7 @@ CODE_SHA256 = _code_digest()
 
 class Run:
     def __init__(self, path: PathLike) -> None:
-        self.path = Path(path)
+        self.path = local_path(path)
         self.record = RunRecord.read(self.path)
         self.cache_in_use: Cache | None = None  # during a fit; an extraction may change the folder meanwhile
 
@@ -71,8 +82,8 @@ class Run:
     @contextmanager
     def claim(cls, path: Path, record: RunRecord, photo_ids: Sequence[str]) -> Iterator[Self]:
         """Start this run in a folder, or reopen it if the folder holds the same one."""
-        require_own_folder(path, RunRecord.FILE, RunRecord.KIND)
-        with sole_writer(path):
+        DiskFolder(path).require_own(RunRecord.FILE, RunRecord.KIND)
+        with DiskFolder(path).sole_writer():
             if RunRecord.is_in(path) and (found := differences(RunRecord.read(path).identity(), record.identity())):
                 raise ArcaError(f"{path} holds another run. Choose another --out, or delete it. There,{listing(found)}")
             record.write(path)
@@ -91,7 +102,7 @@ class Run:
         """A cache that has this run's features. By default, the one that it was fitted on."""
         if path is None and self.cache_in_use:
             return self.cache_in_use
-        if path is None and not Path(self.record.cache).exists():
+        if path is None and not (is_url(self.record.cache) or Path(self.record.cache).exists()):
             raise ArcaError(f"{self.path} was fitted on {self.record.cache}, which is gone. Name the cache as well.")
         cache = Cache(self.record.cache if path is None else path)
         stored, needed = cache.manifest.stored, self.record.features
@@ -104,10 +115,18 @@ class Run:
             )
         return cache
 
-    def load_model(self, device: torch.device, extension_file: PathLike | None = None) -> Arca:
-        weights, extension = self.weights(), self._extension(extension_file)
+    def models(self) -> FeatureSettings:
+        """The run's feature settings, with an export's models found where it now lies."""
+
+        def locate(model: ModelSettings) -> str:
+            return str(self.path.resolve() / model.source) if model.source.startswith(WITHIN_RUN) else model.source
+
+        return self.record.features.with_sources(locate)
+
+    def load_model(self, device: torch.device, extension_file: PathLike | None = None) -> Head:
+        record, weights, extension = self.record, self.weights(), self._extension(extension_file)
         with torch.random.fork_rng([]):
-            model = Arca(self.record.recipe, self.record.widths, len(self.record.vocabulary), extension)
+            model = build_head(record.recipe, self.models(), record.widths, len(record.vocabulary), extension, device)
         try:
             model.load_state_dict({k: v for k, v in weights.items() if extension or not k.startswith("extension.")})
         except RuntimeError as error:
@@ -150,13 +169,13 @@ class Run:
     def save_checkpoint(self, state: Mapping[str, Tensor], history: Sequence[Metrics]) -> None:
         _write_tensors(self.path / CHECKPOINT, state, history=json.dumps(history))
 
-    def finish(self, model: Arca) -> None:
+    def finish(self, model: Head) -> None:
         _write_tensors(self.path / WEIGHTS, model.state_dict())
         (self.path / CHECKPOINT).unlink(missing_ok=True)
 
 
 def _write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: str) -> None:
-    on_host = {name: tensor.to("cpu", copy=True) for name, tensor in tensors.items()}  # tied weights must part
+    on_host = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}  # ties must part
     publish(path, save(on_host, {"checksum": _checksum(on_host), **notes}))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from arca.cache import ArcaError, Cache
-from arca.cache.files import PathLike, publish
+from arca.cache.files import PathLike, local_path, publish
 from arca.cache.tables import TRAIN, Expressions
 from arca.evaluate.exposure import exposure
 from arca.evaluate.grounding import UNRELATED
@@ -16,6 +16,7 @@ from arca.evaluate.reports import pictures
 from arca.evaluate.reports.verdicts import UNSCORED, VERDICTS, Judged, judge, score_tables, verdict_table
 from arca.extract.devices import pick_device
 from arca.extract.text.tokens import character_span
+from arca.train.data import AnchorExamples
 from arca.train.runs import Run
 
 MARK = b'<meta name="generator" content="arca">'
@@ -35,7 +36,7 @@ def report(
     """Write one self-contained page on a run, or on several side by side. By default, of every split but train."""
     from jinja2 import Environment, FileSystemLoader
 
-    out, where = Path(out), pick_device(device)
+    out, where = local_path(out), pick_device(device)
     _require_replaceable(out)
     fitted = [Run(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     caches = [run.open_cache(cache) for run in fitted]
@@ -45,7 +46,7 @@ def report(
         raise ArcaError("These runs' caches hold different rows. Name one cache that serves them all.")
     shown = np.sort(np.random.default_rng(0).permutation(len(photos))[:MOST_PHOTOS])
     jpegs = dict(zip(shown.tolist(), pictures.thumbnails(photos.take(shown), Path(images)), strict=True))
-    judged = [judge(*each, extension, where) for each in zip(fitted, caches, selections, strict=True)]
+    judged = [judge(*each, images, extension, where) for each in zip(fitted, caches, selections, strict=True)]
     names = [run.path.resolve().name for run in fitted]
     names = names if len(set(names)) == len(names) else [str(run.path) for run in fitted]
 
@@ -61,6 +62,7 @@ def report(
             for name, each in zip(names, judged, strict=True)
         ],
         counts={"phrases": len(rows), "photos": len(photos), "shown": len(shown)},
+        unreadable=len(caches[0].as_annotated) - len(caches[0].expressions),
         scores=score_tables(rows, photos.sizes[photo_of_row], judged),
         verdicts=verdict_table(judged),
         curves=pictures.training_curves({name: run.metrics() for name, run in zip(names, fitted, strict=True)}),
@@ -103,11 +105,13 @@ def _entry(rows: Expressions, row: int, runs: Sequence[Judged]) -> dict[str, Any
 
 
 def _answer(run: Judged, row: int, photo: int) -> dict[str, Any]:
-    related = run.predictions.related[row]
+    related, related_box = run.predictions.related[row], None
+    if isinstance(run.examples, AnchorExamples) and related != UNRELATED:
+        related_box = _pixels(run.examples.detections.boxes_xyxy[photo, related])
     return {
         "box": _pixels(run.predictions.boxes_xyxy[row]),
-        "related": None if related == UNRELATED else _pixels(run.examples.detections.boxes_xyxy[photo, related]),
-        "score": round(float(run.predictions.chances[row].max()), 2),
+        "related": related_box,
+        "score": round(float(run.predictions.confidence[row]), 2),
         "verdict": int(run.verdicts[row]),
     }
 

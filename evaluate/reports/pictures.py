@@ -12,11 +12,12 @@ import torch
 from PIL import Image, ImageOps
 from tqdm import tqdm
 
-from arca.cache.errors import ArcaError, listing
 from arca.cache.tables import Photos
 from arca.evaluate.reports.verdicts import Judged
-from arca.extract.photos import file_id, load_surveyed
-from arca.train.data import in_batches
+from arca.extract.photos import load_unchanged, require_present
+from arca.train.data import AnchorExamples
+from arca.train.examples import in_batches
+from arca.train.model import Arca
 from arca.train.runs import Metrics
 
 LARGEST, SMALLEST, AREA_BUDGET = 480, 256, 10**8  # thumbnails shrink as they grow many, so that the page stays light
@@ -24,14 +25,11 @@ CROPS, CROP_SIDE, MOST_PROTOTYPES = 6, 72, 100
 
 
 def thumbnails(photos: Photos, folder: Path) -> list[bytes]:
-    if absent := [folder / name for name in photos.names.tolist() if not (folder / name).is_file()]:
-        raise ArcaError(f"{len(absent):,} of {len(photos):,} photos are missing. Check --images.{listing(absent)}")
+    require_present(photos, folder)
     side = int(np.clip((AREA_BUDGET / len(photos)) ** 0.5, SMALLEST, LARGEST))
 
     def thumbnail(row: int) -> bytes:
-        if not photos.ids[row].startswith(file_id(path := folder / photos.names[row])):
-            raise ArcaError(f"{path} has changed since it was extracted. Run extract-features again.")
-        image = load_surveyed(photos, row, folder)
+        image = load_unchanged(photos, row, folder)
         image.thumbnail((side, side))
         return _jpeg(image)
 
@@ -71,14 +69,15 @@ def training_curves(histories: Mapping[str, Sequence[Metrics]]) -> str | None:
 
 def prototype_strips(judged: Judged, sizes: np.ndarray, jpegs: Mapping[int, bytes]) -> list[dict[str, Any]]:
     """For the most used prototypes, the anchors that give them most weight, each from another photo of `jpegs`."""
-    if not judged.model.enhancer:
+    model, examples = judged.model, judged.examples
+    if not (isinstance(model, Arca) and isinstance(examples, AnchorExamples) and model.enhancer):
         return []
     photos = np.array(list(jpegs))
-    fractions = judged.examples.detections.boxes_xyxy[photos] / np.tile(sizes[photos], 2)[:, None]
-    objectness, areas = judged.examples.detections.objectness[photos], (fractions[..., 2:] - fractions[..., :2]).prod(2)
+    fractions = examples.detections.boxes_xyxy[photos] / np.tile(sizes[photos], 2)[:, None]
+    objectness, areas = examples.detections.objectness[photos], (fractions[..., 2:] - fractions[..., :2]).prod(2)
     confident = objectness >= 0.7 * objectness.max(1, keepdims=True)
     worth_a_look = confident & (areas >= min(0.02, np.median(areas[confident])))
-    weights = _prototype_weights(judged, photos) * worth_a_look[..., None]
+    weights = _prototype_weights(model, examples, photos) * worth_a_look[..., None]
     best, anchors, use = weights.max(1), weights.argmax(1), weights.sum((0, 1)) / max(1, worth_a_look.sum())
     strips = []
     for prototype in np.argsort(-use)[:MOST_PROTOTYPES].tolist():
@@ -93,11 +92,10 @@ def prototype_strips(judged: Judged, sizes: np.ndarray, jpegs: Mapping[int, byte
 
 
 @torch.inference_mode()
-def _prototype_weights(judged: Judged, photos: np.ndarray) -> np.ndarray:
+def _prototype_weights(model: Arca, examples: AnchorExamples, photos: np.ndarray) -> np.ndarray:
     """Eq. 5's γ [P, K, N]."""
-    model, examples = judged.model, judged.examples
     assert model.enhancer
-    batches = (examples.scenes.take(torch.as_tensor(some, device=examples.device)) for some in in_batches(photos, 256))
+    batches = map(examples.scenes, in_batches(photos, 256))
     return torch.cat([model.enhancer.weights(model.route(scenes)) for scenes in batches]).cpu().numpy()
 
 

@@ -12,8 +12,8 @@ from arca.cache.files import PathLike
 from arca.cache.tables import PADDING, Expressions
 from arca.evaluate.grounding import Predictions, examples_for, ground
 from arca.evaluate.metrics import Outcomes
-from arca.train.data import Examples
-from arca.train.model import Arca
+from arca.train.data import AnchorExamples
+from arca.train.heads import AnyExamples, Head
 from arca.train.runs import Run
 
 VERDICTS = (
@@ -22,9 +22,12 @@ VERDICTS = (
     "Right class, wrong one",
     "Wrong class",
     "Another anchor",
+    "Right place, inexact box",
+    "Wrong place",
     "No box",
 )
-RIGHT, UNCOVERED, WRONG_ONE, WRONG_CLASS, ANOTHER, UNSCORED = range(len(VERDICTS))
+RIGHT, UNCOVERED, WRONG_ONE, WRONG_CLASS, ANOTHER, INEXACT, ELSEWHERE, UNSCORED = range(len(VERDICTS))
+NEAR_IOU = 0.25
 LENGTHS = {"1 to 2 words": 1, "3 to 4 words": 3, "5 to 7 words": 5, "8 words or more": 8}  # with their lower ends
 SIZES = {"Under 5% of the photo": 0, "5 to 15%": 0.05, "15 to 30%": 0.15, "Over 30%": 0.3}
 
@@ -32,28 +35,33 @@ SIZES = {"Under 5% of the photo": 0, "5 to 15%": 0.05, "15 to 30%": 0.15, "Over 
 @dataclass(frozen=True)
 class Judged:
     run: Run
-    model: Arca
-    examples: Examples
+    model: Head
+    examples: AnyExamples
     predictions: Predictions
     outcomes: Outcomes
     verdicts: np.ndarray  # [B] positions in VERDICTS
 
 
-def judge(run: Run, cache: Cache, rows: Expressions, extension: PathLike | None, device: torch.device) -> Judged:
-    model, examples = run.load_model(device, extension), examples_for(run, cache, rows, device)
-    predictions, anchors = ground(model, examples), examples.detections
-    covering = hits(anchors.boxes_xyxy[examples.photos], rows.boxes_xyxy[:, None])
-    # Annotations have no classes. The target's is that of the most confident anchor that covers it.
-    target = anchors.classes[examples.photos, (covering * (1 + anchors.objectness[examples.photos])).argmax(1)]
-    outcomes = Outcomes(overlaps(predictions.boxes_xyxy, rows.boxes_xyxy), examples.photos, np.asarray(covering.any(1)))
-    causes = {
-        UNSCORED: ~rows.has_true_box,
-        RIGHT: outcomes.ious > IOU_THRESHOLD,
-        UNCOVERED: ~covering.any(1),
-        ANOTHER: np.full(len(rows), not cache.settings.detector.classes),
-        WRONG_ONE: anchors.classes[examples.photos, predictions.anchors] == target,
-    }
-    verdicts = np.select(list(causes.values()), list(causes), WRONG_CLASS)
+def judge(
+    run: Run, cache: Cache, rows: Expressions, images: PathLike, extension: PathLike | None, device: torch.device
+) -> Judged:
+    model, examples = run.load_model(device, extension), examples_for(run.record, cache, rows, device, images)
+    predictions = ground(model, examples)
+    outcomes = Outcomes(overlaps(predictions.boxes_xyxy, rows.boxes_xyxy), examples.photos, None)
+    causes: dict[int, Any] = {UNSCORED: ~rows.has_true_box, RIGHT: outcomes.ious > IOU_THRESHOLD}
+    if isinstance(examples, AnchorExamples):
+        anchors, photos = examples.detections, examples.photos
+        covering = hits(anchors.boxes_xyxy[photos], rows.boxes_xyxy[:, None])
+        # Annotations have no classes. The target's is that of the most confident anchor that covers it.
+        target = anchors.classes[photos, (covering * (1 + anchors.objectness[photos])).argmax(1)]
+        outcomes = outcomes._replace(reachable=np.asarray(covering.any(1)))
+        causes |= {
+            UNCOVERED: ~covering.any(1),
+            ANOTHER: np.full(len(rows), not cache.settings.detector.classes),
+            WRONG_ONE: anchors.classes[photos, predictions.anchors] == target,
+            WRONG_CLASS: np.ones(len(rows), bool),
+        }
+    verdicts = np.select([*causes.values(), outcomes.ious > NEAR_IOU], [*causes, INEXACT], ELSEWHERE)
     return Judged(run, model, examples, predictions, outcomes, verdicts)
 
 

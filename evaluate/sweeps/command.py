@@ -2,25 +2,26 @@
 
 import logging
 from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
-from tqdm import tqdm
-
 from arca.cache import ArcaError, Cache
 from arca.cache.errors import unknown
-from arca.cache.files import PathLike, require_own_folder, sole_writer
+from arca.cache.files import PathLike, local_path
+from arca.cache.folders import DiskFolder
 from arca.evaluate.sweeps import summaries
 from arca.evaluate.sweeps.ranking import Outcomes, on_all_splits, ranked
 from arca.evaluate.sweeps.space import Range, Setting, Space, Variants, check_space, grid, one_at_a_time
 from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Bench, Trial, code_of
-from arca.evaluate.sweeps.workers import default_workers, side_by_side
+from arca.evaluate.sweeps.workers import Crew, default_workers
 from arca.evaluate.truth import scorable_rows, val_rows
 from arca.extract.devices import pick_device
+from arca.extract.ranks import Ranks
 from arca.train.extensions import load_extension, settings_of
-from arca.train.recipes import Recipe, resolve_recipe
+from arca.train.recipes import AnyRecipe, PlaedRecipe, resolve_recipe
 
 logger = logging.getLogger(__name__)
 
@@ -44,6 +45,8 @@ def sweep(
     settings: Mapping[str, Any] | None = None,
     epochs: int | None = None,
     datasets: Sequence[str] | None = None,
+    labels: PathLike | None = None,
+    images: PathLike | None = None,
     extension: PathLike | None = None,
     workers: int | None = None,
     device: str | None = None,
@@ -53,7 +56,7 @@ def sweep(
     With `ablate`, one value changes at a time. With `trials`, Optuna draws that many settings, and may take a `Range`.
     Trials that `out` already holds are reused. Returns the table, best first, as `out`/sweep.json has it.
     """
-    out, space, where = Path(out), dict(vary or {}), pick_device(device)
+    out, space, where, ranks = local_path(out), dict(vary or {}), pick_device(device), Ranks.from_torchrun()
     _check(space, ablate, seeds=seeds, trials=trials, workers=workers)
     declared = settings_of(load_extension(extension) if extension else None)
     base = resolve_recipe(recipe, config, settings, declared, epochs=epochs, datasets=datasets)
@@ -64,22 +67,28 @@ def sweep(
         variants(setting)  # a mistake shows before the first trial
     if all_splits:
         scorable_rows(source.expressions, source.path, (), base.datasets)
-    require_own_folder(out, MARKER, "a sweep")
-    source.hold_features()
-    bench = Bench(source, out.resolve() / "trials", Path(extension).resolve() if extension else None, where, rank_by)
+    DiskFolder(out).require_own(MARKER, "a sweep")
+    extension, labels, images = (Path(each).resolve() if each else None for each in (extension, labels, images))
+    bench = Bench(source, out.resolve() / "trials", where, rank_by, extension, labels, images)
     first, _, base_digest = bench.prepare(base)
-    bench, workers = replace(bench, code=code_of(first)), workers or default_workers(where)
-    with sole_writer(out):
-        (out / MARKER).touch()
+    bench = replace(bench, code=code_of(first))
+    crew = Crew(ranks, workers or default_workers(where))
+    del first
+    with DiskFolder(out).sole_writer() if ranks.leads else nullcontext():
+        if ranks.leads:
+            (out / MARKER).touch()
+        if ranks.from_leader(bench.code) != bench.code or not (out / MARKER).exists():
+            raise ArcaError(f"Rank {ranks.rank} has other code than rank 0, or does not see its folder {out}.")
         if trials:
-            outcomes = _search(bench, space, variants, base_digest, trials, workers)
+            outcomes = _search(bench, space, variants, base_digest, trials, crew)
         else:
-            outcomes = _try_all(bench, one_at_a_time(space) if ablate else grid(space), variants, workers)
+            outcomes = _try_all(bench, one_at_a_time(space) if ablate else grid(space), variants, crew)
         result = ranked(outcomes, list(space), variants, rank_by)
         best = result["settings"][0]
-        if all_splits:
+        if all_splits and ranks.leads:
             result["splits"] = on_all_splits(best, bench)
-        summaries.write_results(out, result, variants(best["changes"])[0])
+        if ranks.leads:
+            summaries.write_results(out, result, variants(best["changes"])[0])
     return result
 
 
@@ -94,24 +103,24 @@ def _check(space: Space, ablate: bool, **counts: int | None) -> None:
     check_space(space, searching=bool(counts["trials"]))
 
 
-def _ranking(cache: Cache, recipe: Recipe, rank_by: str | None) -> tuple[Recipe, str]:
+def _ranking(cache: Cache, recipe: AnyRecipe, rank_by: str | None) -> tuple[AnyRecipe, str]:
     if rank_by not in (None, ACCURACY, RETRIEVAL):
         raise unknown("--rank-by", str(rank_by), (ACCURACY, RETRIEVAL))
     val = val_rows(cache, recipe)
     if not val and not recipe.held_out_share:
         logger.info(f"There is no val split, so {HELD_OUT_SHARE:.0%} of the train photos are held out.")
         recipe = recipe.model_copy(update={"held_out_share": HELD_OUT_SHARE})
-    return recipe, rank_by or (ACCURACY if val.has_true_box.any() else RETRIEVAL)
+    return recipe, rank_by or (ACCURACY if val.has_true_box.any() or isinstance(recipe, PlaedRecipe) else RETRIEVAL)
 
 
-def _try_all(bench: Bench, settings: list[Setting], variants: Variants, workers: int) -> Outcomes:
+def _try_all(bench: Bench, settings: list[Setting], variants: Variants, crew: Crew) -> Outcomes:
     recipes = {recipe.model_dump_json(): recipe for setting in settings for recipe in variants(setting)}
-    finished = tqdm(side_by_side(bench.run, list(recipes.values()), workers), "sweep", len(recipes), unit="trial")
+    finished = crew.do(bench.run, list(recipes.values()), "sweep")
     trials = {recipe.model_dump_json(): trial or Trial(error=DIED) for recipe, trial in finished}
     return [(setting, [trials[recipe.model_dump_json()] for recipe in variants(setting)]) for setting in settings]
 
 
-def _search(bench: Bench, space: Space, variants: Variants, base_digest: str, trials: int, workers: int) -> Outcomes:
+def _search(bench: Bench, space: Space, variants: Variants, base_digest: str, trials: int, crew: Crew) -> Outcomes:
     from arca.evaluate.sweeps.search import Search
 
     ranges = {key: values.low for key, values in space.items() if isinstance(values, Range)}
@@ -119,9 +128,7 @@ def _search(bench: Bench, space: Space, variants: Variants, base_digest: str, tr
     # The base recipe's digest leaves out boxes and rows that only some settings read.
     identity = f"{base_digest} {variants.seeds} {bench.cache.manifest.contents}"
     search = Search(bench, space, whole_numbers, variants, identity)
-    numbers = search.remaining(trials)
-    for _ in tqdm(side_by_side(search.step, numbers, workers), "search", len(numbers), unit="trial"):
-        pass
+    crew.do(search.step, search.remaining(trials) if crew.ranks.leads else [], "search")
     if len(outcomes := search.outcomes()) < trials:
         logger.warning(f"{trials - len(outcomes)} trials did not end. {DIED}")
     return outcomes

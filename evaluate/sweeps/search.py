@@ -6,6 +6,7 @@ from statistics import mean
 from typing import Any
 
 import optuna
+from filelock import FileLock
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
@@ -67,8 +68,10 @@ class Search:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.bench.folder.mkdir(parents=True, exist_ok=True)
         name = digest([self.base_digest, self.bench.rank_by, repr(self.space)])[:16]
+        journal = self.bench.folder / f"search-{name}.log"
+        lock: Any = FileLock(journal.with_suffix(".lock"))  # Optuna's own outlasts a holder that is killed
         return optuna.create_study(
-            storage=JournalStorage(JournalFileBackend(str(self.bench.folder / f"search-{name}.log"))),
+            storage=JournalStorage(JournalFileBackend(str(journal), lock)),
             study_name=name,
             direction="maximize",
             sampler=optuna.samplers.TPESampler(seed=seed, n_startup_trials=6),

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from arca.cache import ArcaError
 from arca.cache.records import Record
-from arca.train.recipes import Recipe
+from arca.train.recipes import AnyRecipe
 
 Setting = dict[str, Any]
 FIXED = {"seed": "Use --seeds."} | dict.fromkeys(["datasets", "held_out_share"], "Trials would rank on different rows.")
@@ -26,11 +26,11 @@ Space = Mapping[str, Sequence[Any] | Range]
 
 @dataclass(frozen=True)
 class Variants:
-    base: Recipe
+    base: AnyRecipe
     extension_settings: type[Record]
     seeds: int
 
-    def __call__(self, setting: Setting) -> list[Recipe]:
+    def __call__(self, setting: Setting) -> list[AnyRecipe]:
         """A recipe for each seed."""
         seeds = range(self.base.seed, self.base.seed + self.seeds)
         return [self.base.changed(setting | {"seed": seed}, extension=self.extension_settings) for seed in seeds]

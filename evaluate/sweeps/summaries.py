@@ -10,7 +10,7 @@ from typing import Any
 
 from arca.cache.files import publish
 from arca.evaluate.csv_files import write_csv
-from arca.train.recipes import Recipe
+from arca.train.recipes import AnyRecipe
 
 SUMMARY, TABLE, SPLITS_TABLE, BEST = "sweep.json", "results.csv", "splits.csv", "best.toml"
 REMARKS = ("seeds", "boxes_trained_on", "note")
@@ -21,7 +21,7 @@ def spread(values: Sequence[float]) -> dict[str, float | None]:
     return {"mean": round(mean(values), 2), "spread": round(stdev(values), 2) if len(values) > 1 else None}
 
 
-def write_results(folder: Path, result: Mapping[str, Any], best: Recipe) -> None:
+def write_results(folder: Path, result: Mapping[str, Any], best: AnyRecipe) -> None:
     """In place of an earlier sweep's."""
     with suppress(OSError, ValueError):
         for key in json.loads((folder / SUMMARY).read_bytes())["varied"]:
@@ -45,7 +45,7 @@ def _write_table(path: Path, result: Mapping[str, Any]) -> None:
     write_csv(path, [[*keys, *headers, *REMARKS], *rows])
 
 
-def _write_recipe(path: Path, recipe: Recipe) -> None:
+def _write_recipe(path: Path, recipe: AnyRecipe) -> None:
     """All of it, so that it gives the same fit on top of any named recipe. JSON's values are TOML's too."""
     settings = {key: value for key, value in recipe.settings().items() if key not in ("seed", "held_out_share")}
     publish(path, "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items()))

@@ -16,15 +16,16 @@ from arca.cache import ArcaError, Cache
 from arca.cache.boxes import hits
 from arca.cache.files import digest, publish
 from arca.cache.records import Record
-from arca.evaluate.grounding import ground
+from arca.evaluate.grounding import examples_for, ground
 from arca.evaluate.metrics import percent
 from arca.evaluate.retrieval import retrieval_score
 from arca.evaluate.truth import val_rows
-from arca.train.data import load_examples
+from arca.train.data import AnchorExamples
 from arca.train.extensions import load_extension
 from arca.train.fitting import Fit
+from arca.train.heads import Head
 from arca.train.model import Arca
-from arca.train.recipes import Recipe
+from arca.train.recipes import AnyRecipe
 from arca.train.runs import Run
 
 ACCURACY, RETRIEVAL = "accuracy", "retrieval"
@@ -51,16 +52,18 @@ class PrunedError(Exception):
 
 @dataclass(frozen=True)
 class Bench:
-    """What all trials of a sweep share. Workers get it with the cache's features mapped, not copied."""
+    """What all trials of a sweep share. Workers get the cache verified, and read their own features from it."""
 
     cache: Cache
     folder: Path
-    extension: Path | None
     device: torch.device
     rank_by: str
+    extension: Path | None = None
+    labels: Path | None = None
+    images: Path | None = None
     code: str = ""  # `code_of` the first fit; trials that came to run other code are not comparable with it
 
-    def run(self, recipe: Recipe, keep_going: Callable[[int, float], bool] | None = None) -> Trial:
+    def run(self, recipe: AnyRecipe, keep_going: Callable[[int, float], bool] | None = None) -> Trial:
         """`keep_going(rung, score)` may end the trial early, with `PrunedError`."""
         try:
             with _quiet():
@@ -70,19 +73,20 @@ class Bench:
         except Exception as error:  # whatever a setting or an extension causes, the other trials go on
             return Trial(error=str(error) if isinstance(error, ArcaError) else repr(error))
 
-    def prepare(self, recipe: Recipe) -> tuple[Fit, "Judge", str]:
-        fit = Fit(self.cache, recipe, load_extension(self.extension) if self.extension else None, self.device)
+    def prepare(self, recipe: AnyRecipe) -> tuple[Fit, "Judge", str]:
+        extension = load_extension(self.extension) if self.extension else None
+        fit = Fit(self.cache, recipe, extension, self.device, self.labels, self.images)
         judge = Judge(self.cache, fit, self.rank_by)
         return fit, judge, digest([json.dumps(fit.record.identity(), sort_keys=True), judge.digest()])[:16]
 
-    def _run(self, recipe: Recipe, keep_going: Callable[[int, float], bool] | None) -> Trial:
+    def _run(self, recipe: AnyRecipe, keep_going: Callable[[int, float], bool] | None) -> Trial:
         started = time.perf_counter()
         fit, judge, name = self.prepare(recipe)
         if code_of(fit) != self.code:
             raise ArcaError("The code was edited while the sweep ran. Run it again.")
         folder, epochs = self.folder / name, fit.record.recipe.epochs
 
-        def on_epoch(run: Run, model: Arca, epoch: int) -> None:
+        def on_epoch(run: Run, model: Head, epoch: int) -> None:
             rung = epoch * RUNGS // epochs
             is_due = (epoch - 1) * RUNGS // epochs < rung < RUNGS
             if keep_going and is_due and not keep_going(rung, judge.score(model, self.rank_by)):
@@ -92,7 +96,8 @@ class Bench:
         with FileLock(self.folder / f".{name}.lock"):  # a search may draw one setting twice at once
             if (folder / RESULT).is_file():
                 return Trial.model_validate_json((folder / RESULT).read_bytes()).model_copy(update={"run": str(folder)})
-            run = fit.run(folder, on_epoch)
+            fit.run(folder, on_epoch, quiet=True)
+            run = Run(folder)
             model = run.load_model(self.device, self.extension)
             scores = {metric: judge.score(model, metric) for metric in judge.metrics}
             training = sum(epoch["seconds"] for epoch in run.metrics())
@@ -113,16 +118,20 @@ class Judge:
     def __init__(self, cache: Cache, fit: Fit, rank_by: str) -> None:
         rows = val_rows(cache, fit.record.recipe) or fit.held_out
         self.rows = rows.take(rows.has_phrase)
-        experts, vocabulary = fit.record.features.experts, fit.record.vocabulary
         if (photos := len(cache.photos_of(self.rows)[0])) < (2 if rank_by == RETRIEVAL else 1):
             raise ArcaError(f"Trials would be ranked on the phrases of {photos} photos. Add phrases, or a val split.")
-        self.examples = load_examples(cache, self.rows, experts, vocabulary, fit.examples.device)
-        self.metrics = [ACCURACY, RETRIEVAL] if self.rows.has_true_box.any() else [RETRIEVAL]
-        if rank_by not in self.metrics:
+        self.examples = examples_for(fit.record, cache, self.rows, fit.examples.device)
+        has_anchors = isinstance(self.examples, AnchorExamples)
+        self.metrics = [ACCURACY] * bool(self.rows.has_true_box.any()) + [RETRIEVAL] * has_anchors
+        if rank_by not in self.metrics and has_anchors:
             raise ArcaError(f"Ranking by {rank_by} needs val rows with boxes. Rank by {RETRIEVAL}.")
+        if rank_by not in self.metrics:
+            raise ArcaError(f"PLAED is ranked by {ACCURACY} alone, which needs val rows with annotated boxes.")
 
-    def score(self, model: Arca, metric: str) -> float:
+    def score(self, model: Head, metric: str) -> float:
         if metric == RETRIEVAL:
+            assert isinstance(model, Arca)
+            assert isinstance(self.examples, AnchorExamples)
             return retrieval_score(model, self.examples)
         return percent(hits(ground(model, self.examples).boxes_xyxy, self.rows.boxes_xyxy)[self.rows.has_true_box])
 
@@ -138,7 +147,7 @@ def code_of(fit: Fit) -> str:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """A trial's epochs are in its metrics.jsonl. Its bars follow its logger."""
+    """A trial's epochs are in its metrics.jsonl."""
     logger = logging.getLogger("arca.train")
     level = logger.level
     logger.setLevel(logging.ERROR)

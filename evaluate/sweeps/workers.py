@@ -6,10 +6,13 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
 from functools import cache
 from threading import Thread
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from joblib import Parallel, delayed, parallel_config
+from tqdm import tqdm
+
+from arca.extract.ranks import Ranks
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -18,6 +21,19 @@ PER_GPU, MOST_ON_CPU = 4, 16  # each worker holds its own copy of the train feat
 
 def default_workers(device: torch.device) -> int:
     return min(torch.get_num_threads(), PER_GPU if device.type == "cuda" else MOST_ON_CPU)
+
+
+class Crew(NamedTuple):
+    """Each of torchrun's ranks, with as many workers."""
+
+    ranks: Ranks
+    workers: int
+
+    def do(self, work: Callable[[Task], Result], tasks: Sequence[Task], title: str) -> list[tuple[Task, Result | None]]:
+        """All of the leader's tasks, with their results."""
+        own = self.ranks.deal(tasks)
+        finished = tqdm(side_by_side(work, own, self.workers), title, len(own), unit="trial", **self.ranks.bar_options)
+        return self.ranks.from_all(list(finished))
 
 
 def side_by_side(

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,7 @@ from pydantic_core import from_json
 from arca.cache.errors import ArcaError, listing
 from arca.extract.annotations import corrections, own, published
 from arca.extract.annotations.names import dataset_of, refer_dataset_of
-from arca.extract.annotations.rows import Reading, numbered
+from arca.extract.annotations.rows import LONGEST_ROW, Reading, numbered
 from arca.extract.annotations.spreadsheets import read_csv
 from arca.extract.unpickling import load_pickle, load_tensors
 
@@ -58,9 +58,10 @@ def read_file(path: Path) -> Reading:
 
 def _read_text(path: Path) -> Reading:
     try:
-        text = path.read_text(encoding="utf-8-sig")
+        text = path.read_text(encoding="utf-8-sig") if path.suffix.lower() == ".json" else "".join(_lines(path))
     except UnicodeDecodeError as error:
-        raise ArcaError(f"{path} is not UTF-8 text (see byte {error.start}). Save it as UTF-8.") from None
+        near = error.object[error.start :][:20]
+        raise ArcaError(f"{path} is not UTF-8 text (see {near!r}). Save it as UTF-8.") from None
     if not text.strip():
         return Reading([], [])
     if path.suffix.lower() not in {".json", ".jsonl"} and not re.match(r"\s*(\[\s*)?\{", text):
@@ -74,6 +75,17 @@ def _read_text(path: Path) -> Reading:
     if isinstance(content, dict) and not all(isinstance(value, list | dict) for value in content.values()):
         return own.read_records(path, [("line 1", content)])
     return _read_content(path, content)
+
+
+def _lines(path: Path) -> Iterator[str]:
+    with path.open(encoding="utf-8-sig") as file:
+        for number, line in enumerate(iter(lambda: file.readline(LONGEST_ROW + 1), ""), 1):
+            if len(line.removesuffix("\n")) > LONGEST_ROW:
+                raise ArcaError(
+                    f"{path}, line {number}: a row may have at most {LONGEST_ROW:,} characters. Shorten it or, if the "
+                    "file is one JSON document, name it .json."
+                )
+            yield line
 
 
 def _read_content(path: Path, content: Any) -> Reading:

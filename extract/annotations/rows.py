@@ -15,6 +15,7 @@ from arca.extract.text.tokens import WORD
 
 NO_DATASET = "default"
 LONGEST_TEXT = 10_000  # characters, of a phrase or a name
+LONGEST_ROW = 1_000_000  # characters, of a line
 SPELLINGS = {"testa": "testA", "testb": "testB", "testc": "testC", "training": TRAIN, "validation": "val"}
 Fields = dict[str, Any]
 

@@ -18,6 +18,7 @@ class Candidates(NamedTuple):
     boxes_xyxy: Tensor  # [P, candidates, 4] float32, as fractions of the photo's width and height
     objectness: Tensor  # [P, candidates] float32, from 0 to 1
     classes: Tensor  # [P, candidates]
+    grid: Tensor | None = None  # what the same weights would give as an expert, which spares a second pass
 
 
 class Detector(Protocol):
@@ -37,4 +38,4 @@ def top_k(candidates: Candidates, count: int, nms_iou: float) -> Candidates:
         priority[photo, distinct] = torch.arange(len(distinct) + 1, 1, -1).to(priority)
     photos = torch.arange(len(priority), device=priority.device)[:, None]
     chosen = priority.argsort(dim=1, descending=True, stable=True)[:, :count]
-    return Candidates(*(column[photos, chosen] for column in candidates))
+    return Candidates(*(column[photos, chosen] for column in candidates[:-1]))._replace(grid=candidates.grid)

@@ -14,6 +14,7 @@ from arca.cache.settings import DetectorSettings
 from arca.extract.detectors import square_side
 from arca.extract.detectors.base import Candidates
 from arca.extract.devices import fastest_dtype, for_speed
+from arca.extract.experts.detr import as_grid
 from arca.extract.pixels import Pixels, fitted_size
 from arca.extract.pretrained import fold_batch_norms, load_frozen
 from arca.extract.sources import PREPROCESSOR
@@ -26,8 +27,9 @@ class Detr:
         self.patch = getattr(self.model.config, "patch_size", 1)
         # bfloat16 would move a box's edge by whole pixels. DETR's heads stand apart from its body and stay in
         # float32; its successors refine their boxes layer by layer, so all of theirs does.
-        dtype = fastest_dtype(device) if settings.family == "detr" else torch.float32
-        if settings.family == "detr":
+        self.is_original = settings.family == "detr"
+        dtype = fastest_dtype(device) if self.is_original else torch.float32
+        if self.is_original:
             for_speed(fold_batch_norms(self.model.model), device, dtype)
             for head in (self.model.class_labels_classifier, self.model.bbox_predictor):
                 head.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
@@ -40,10 +42,11 @@ class Detr:
 
     def detect(self, photos: Sequence[Image.Image]) -> Candidates:
         size = (self.size, self.size) if self.square_side else fitted_size(photos[0], self.size, self.patch)
-        found = self.model(self.pixels(photos, size))
+        found = self.model(pixels := self.pixels(photos, size))
         boxes_xyxy = box_convert(found.pred_boxes, "cxcywh", "xyxy")
         queries = found.last_hidden_state[:, -boxes_xyxy.shape[1] :]  # YOLOS has its patches before them
-        return Candidates(queries, boxes_xyxy, *self._objectness_and_classes(found.logits))
+        grid = as_grid(found.encoder_last_hidden_state, pixels) if self.is_original else None
+        return Candidates(queries, boxes_xyxy, *self._objectness_and_classes(found.logits), grid)
 
     def _objectness_and_classes(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         if logits.shape[-1] == self.model.config.num_labels:  # a sigmoid for each class

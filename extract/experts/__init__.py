@@ -2,9 +2,15 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
+from arca.cache.errors import ArcaError
 from arca.cache.settings import ModelSettings
 from arca.extract.sources import CONFIG, WEIGHTS, Family, Registry
+
+Model = TypeVar("Model", bound=ModelSettings)
+BACKBONE = ":backbone"  # after a DETR's name, it means the ResNet without the encoder
+DETR_PARTS = ("detr", "detr" + BACKBONE)
 
 REGISTRY = Registry(
     role="expert",
@@ -13,11 +19,13 @@ REGISTRY = Registry(
         "dinov2-base": "facebook/dinov2-base",
         "depth-anything": "depth-anything/Depth-Anything-V2-Small-hf",
         "clip": "openai/clip-vit-base-patch16",
+        "detr": "facebook/detr-resnet-50",
     },
     families={
         **dict.fromkeys(["dinov2", "dinov2_with_registers"], Family("arca.extract.experts.dinov2:Dinov2")),
         **dict.fromkeys(["clip", "clip_vision_model"], Family("arca.extract.experts.clip:Clip")),
         "depth_anything": Family("arca.extract.experts.depth_anything:DepthAnything"),
+        **dict.fromkeys(DETR_PARTS, Family("arca.extract.experts.detr:DetrBody")),
         "timm": Family("arca.extract.experts.timm_backbone:TimmBackbone", (CONFIG, WEIGHTS)),
     },
 )
@@ -25,9 +33,17 @@ REGISTRY = Registry(
 
 def describe_expert(name: str, cached: Sequence[ModelSettings]) -> ModelSettings:
     """Besides short names, hub ids and folders, timm's own names serve: resnet50, or resnet50.a1_in1k."""
+    if name.endswith(BACKBONE):
+        return resnet_of(describe_expert(name.removesuffix(BACKBONE), cached))
     if name not in REGISTRY.aliases and "/" not in name and not Path(name).is_dir():
         name = f"timm/{name}" if "." in name else _timm_hub_id(name) or name
-    return REGISTRY.describe(name, cached)
+    return REGISTRY.describe(name, [model for model in cached if not model.family.endswith(BACKBONE)])
+
+
+def resnet_of(detr: Model) -> Model:
+    if detr.family != "detr":
+        raise ArcaError(f"{BACKBONE} goes after the name of a DETR, and {detr.name} is a '{detr.family}' model.")
+    return detr.model_copy(update={"name": detr.name + BACKBONE, "family": detr.family + BACKBONE})
 
 
 def _timm_hub_id(architecture: str) -> str | None:

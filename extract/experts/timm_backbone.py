@@ -1,4 +1,4 @@
-"""Any timm backbone: its last feature map, for the whole photo squeezed to the model's own input size."""
+"""Any timm backbone: its last feature map, for the whole photo squeezed to a square."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,21 +11,22 @@ from torch import Tensor
 
 from arca.cache import ArcaError
 from arca.cache.settings import ExpertSettings
-from arca.extract.devices import fastest_dtype, for_speed
+from arca.extract.devices import for_speed, weights_dtype
 from arca.extract.pixels import Pixels
 
 
 class TimmBackbone:
-    def __init__(self, folder: Path, settings: ExpertSettings, device: torch.device) -> None:
+    def __init__(self, folder: Path, settings: ExpertSettings, device: torch.device, trainable: bool = False) -> None:
         try:
             model: Any = timm.create_model(f"local-dir:{folder}", pretrained=True)
         except Exception as error:  # timm passes on whatever its readers raise
             raise ArcaError(f"timm cannot load {folder}: {error}") from error
         if not hasattr(model, "forward_intermediates"):
             raise ArcaError(f"This release of timm gives no feature map for {settings.name}. Upgrade timm.")
-        self.model, config, dtype = model.eval().requires_grad_(False), model.pretrained_cfg, fastest_dtype(device)
-        _, height, width = config["input_size"]
-        self.size, self.pixels = (width, height), Pixels(config["mean"], config["std"], device, dtype)
+        self.model, config = model.eval().requires_grad_(False), model.pretrained_cfg
+        (_, height, width), dtype = config["input_size"], weights_dtype(device, trainable)
+        self.size = (settings.size,) * 2 if settings.cells and not config.get("fixed_input_size") else (width, height)
+        self.pixels = Pixels(config["mean"], config["std"], device, dtype)
         for_speed(self.model, device, dtype)
 
     def feature_grid(self, photos: Sequence[Image.Image]) -> Tensor:

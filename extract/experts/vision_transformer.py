@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from arca.cache.settings import ExpertSettings
-from arca.extract.devices import fastest_dtype, for_speed
+from arca.extract.devices import for_speed, weights_dtype
 from arca.extract.pixels import Pixels, fitted_size
 from arca.extract.pretrained import load_frozen
 
@@ -18,8 +18,8 @@ from arca.extract.pretrained import load_frozen
 class VisionTransformer(ABC):
     ARCHITECTURE: ClassVar[Any]
 
-    def __init__(self, folder: Path, settings: ExpertSettings, device: torch.device) -> None:
-        self.model, dtype = load_frozen(self.ARCHITECTURE, folder), fastest_dtype(device)
+    def __init__(self, folder: Path, settings: ExpertSettings, device: torch.device, trainable: bool = False) -> None:
+        self.model, dtype = load_frozen(self.ARCHITECTURE, folder), weights_dtype(device, trainable)
         self.size, self.patch = settings.size, self.model.config.patch_size
         self.pixels = Pixels.for_checkpoint(folder, device, dtype)
         for_speed(self.model, device, dtype)

@@ -21,7 +21,7 @@ TABLE = Family("arca.extract.text.vectors:EmbeddingTable", (CONFIG, TOKENIZER, W
 
 REGISTRY = Registry(
     role="source of word vectors",
-    aliases={"minilm": "sentence-transformers/all-MiniLM-L6-v2"},
+    aliases={"minilm": "sentence-transformers/all-MiniLM-L6-v2", "bert": "google-bert/bert-base-uncased"},
     families={
         **dict.fromkeys(["bert", "distilbert", "mpnet", "xlm-roberta"], TABLE),
         "glove": Family("arca.extract.text.vectors:GloveFile", ()),

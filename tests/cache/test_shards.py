@@ -7,7 +7,6 @@ import zarr
 
 import scenes
 from arca.cache import ArcaError, Cache
-from arca.cache.reader import gather
 from arca.cache.shards import ShardFolder
 from arca.cache.tables import AnchorFeatures, strings
 
@@ -41,7 +40,7 @@ def test_shards_open_in_plain_h5py_and_zarr(tmp_path):
 def test_damage_is_never_read(tmp_path, store, damage):
     folder = ShardFolder(tmp_path, store)
     shard = folder.write("test", TABLE)
-    file = file_with_features(folder.path / shard.name)
+    file = file_with_features(tmp_path / shard.path)
     content = file.read_bytes()
     file.unlink()
     if damage != "delete":
@@ -54,14 +53,8 @@ def test_damage_is_never_read(tmp_path, store, damage):
 def test_a_file_managers_droppings_are_no_damage(tmp_path):
     folder = ShardFolder(tmp_path, "zarr")
     shard = folder.write("test", TABLE)
-    (folder.path / shard.name / ".DS_Store").write_text("?")
+    (tmp_path / shard.path / ".DS_Store").write_text("?")
     assert folder.is_intact(shard)
-
-
-def test_gather_takes_rows_from_any_shard_in_the_order_asked():
-    tables, ids = [TABLE.take(slice(0, 1)), TABLE.take(slice(1, 3))], TABLE.photo_ids
-    assert np.array_equal(gather(tables, ids[[2, 0, 2]]).features, TABLE.features[[2, 0, 2]])
-    assert gather(tables, strings(["a", "absent"])) is None
 
 
 @pytest.mark.parametrize(

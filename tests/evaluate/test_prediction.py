@@ -48,8 +48,8 @@ def test_it_picks_what_label_picks(fitted, grounder):
 
 
 def test_a_photo_in_any_form_gives_the_same_and_is_encoded_once(grounder, tmp_path, monkeypatch):
-    encoded, anchors = [], PhotoEncoder.anchors
-    monkeypatch.setattr(PhotoEncoder, "anchors", lambda *arguments: encoded.append(1) or anchors(*arguments))
+    encoded, encode = [], PhotoEncoder.__call__
+    monkeypatch.setattr(PhotoEncoder, "__call__", lambda *arguments: encoded.append(1) or encode(*arguments))
     upright, exif, path = noise_photo(20), Image.Exif(), tmp_path / "phone.png"
     exif[0x0112] = 6
     upright.transpose(Image.Transpose.ROTATE_90).save(path, exif=exif)

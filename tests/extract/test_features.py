@@ -1,6 +1,7 @@
 """`extract_features` with miniature models: what it computes, what it reuses, and what it refuses."""
 
 import os
+import re
 import shutil
 from collections import Counter
 from types import SimpleNamespace
@@ -9,12 +10,13 @@ import numpy as np
 import pytest
 
 from arca.cache import ArcaError, Cache
-from arca.cache.files import sole_writer
+from arca.cache.folders import DiskFolder
 from arca.cache.shards import ShardFolder
-from arca.evaluate import ValScores
-from arca.extract import workers
+from arca.evaluate import ValScores, inspect, label, score_splits
+from arca.extract import survey, workers
 from arca.extract.sources import Registry
 from arca.train import fit
+from arca.train.runs import Run
 from project import features_of, noise_photo, snapshot
 
 
@@ -190,26 +192,67 @@ def test_moving_the_cache_the_photos_and_the_models_costs_nothing(project, work)
     assert [expert.name for expert in Cache(cache).settings.experts] == ["tiny-dinov2"]
 
 
-def test_all_missing_and_unreadable_photos_are_named_before_any_model_loads(project, work):
-    (project.photos / "1.png").unlink()
-    (project.photos / "3.png").write_text("not a photo")
-    message = r"(?s)2 of 6 photos.*1\.png: No such file.*rows\.jsonl, line 3.*3\.png: not in an image format.*line 7"
-    with pytest.raises(ArcaError, match=message):
+def test_all_missing_photos_are_named_before_any_model_loads(project, work):
+    for name in ("1.png", "3.png"):
+        (project.photos / name).unlink()
+    with pytest.raises(
+        ArcaError, match=r"(?s)2 of 6 photos.*1\.png: No such file.*rows\.jsonl, line 3.*3\.png.*line 7"
+    ):
         project.extract()
     assert not work()
     assert not project.cache.exists()
 
 
-def test_a_cut_off_photo_costs_no_other(project, work):
+def test_corrupt_photos_cost_no_other_and_count_as_misses(arca, project, work):
     noise_photo(0, (300, 200)).save(path := project.photos / "cut.jpg")
-    path.write_bytes(path.read_bytes()[:1500])
-    project.rows.insert(0, {"image": "cut.jpg", "text": "dog"})
-    with pytest.raises(ArcaError, match=r"(?s)could not be decoded.*cut\.jpg: .*truncated"):
-        project.extract()
+    whole = path.read_bytes()
+    path.write_bytes(whole[:1500])
+    (project.photos / "3.png").write_text("not a photo")
+    project.rows.insert(0, {"image": "cut.jpg", "text": "dog", "bbox": [1, 1, 9, 9], "split": "val"})
+    result = arca(*project.command_line())
+    assert result.exit_code == 1
+    assert re.search(r"(?s)2 of 7 photos.*3\.png: not in an image format.*cut\.jpg: .*truncated", result.stderr)
+    assert inspect(project.cache)["unreadable_photos"] == ["3.png", "cut.jpg"]
+
+    run, truth = fit(project.cache, out=project.root / "run", epochs=1), project.annotations
+    assert Run(run).record.expressions == 6
+    assert "1 phrases on photos that could not be decoded count as misses" in arca("score-splits", run).stdout
+    labels = label(run, out=project.root / "labels.jsonl")
+    scores = [score_splits(*pair)["splits"]["val"] for pair in [(run,), (labels, project.cache), (labels, truth)]]
+    assert [each["expressions"] for each in scores] == [5] * 3
+    assert len({each["mean_iou"] for each in scores}) == 1
+
+    path.write_bytes(whole)
+    noise_photo(3).save(project.photos / "3.png")
     work()
-    del project.rows[0]
-    assert len(Cache(project.extract()).photos) == 6
-    assert not work()["photos"]
+    assert len(Cache(project.extract()).expressions) == 13
+    assert work()["photos"] == 2
+
+
+def test_a_folder_of_corrupt_photos_replaces_nothing(project):
+    before = Cache(project.extract()).manifest
+    for path in project.photos.iterdir():
+        path.write_text("not a photo")
+    with pytest.raises(ArcaError, match="None of the photos"):
+        project.extract()
+    assert Cache(project.cache).manifest == before
+
+
+def test_photos_that_were_hashed_before_an_interruption_are_not_hashed_again(project, monkeypatch):
+    hashed, identify = [], survey.identify
+
+    def stop_at_the_fifth(path, upright):
+        hashed.append(path.name)
+        if len(hashed) == 5:
+            raise KeyboardInterrupt
+        return identify(path, upright)
+
+    monkeypatch.setattr(survey, "identify", stop_at_the_fifth)
+    monkeypatch.setattr(survey, "NOTE_SECONDS", 0)
+    with pytest.raises(KeyboardInterrupt):
+        project.extract()
+    assert not Cache(project.extract()).manifest.surveyed
+    assert hashed[5:] == ["4.png", "5.png"]
 
 
 def test_a_box_may_overhang_only_a_little(project):
@@ -237,7 +280,7 @@ def test_a_limit_takes_photos_from_every_split(project):
 def test_a_folder_of_other_things_or_in_use_is_refused(project):
     with pytest.raises(ArcaError, match="is not a cache"):
         project.extract(out=project.photos)
-    with sole_writer(project.cache), pytest.raises(ArcaError, match="Another process"):
+    with DiskFolder(project.cache).sole_writer(), pytest.raises(ArcaError, match="Another process"):
         project.extract()
 
 

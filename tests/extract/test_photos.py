@@ -5,13 +5,14 @@ from PIL import Image, ImageOps
 from arca.cache import ArcaError, Cache
 from arca.extract.annotations import Row
 from arca.extract.photo_files import locate_photos
-from arca.extract.photos import load_photo, survey_photos
+from arca.extract.photos import load_photo
+from arca.extract.survey import stamp_photos, survey_photos
 from arca.extract.true_boxes import align_boxes
 from project import features_of, noise_photo
 
 
 def survey(name, folder, **fields):
-    return survey_photos([Row("", name, "dog", **fields)], folder)
+    return survey_photos(stamp_photos([Row("", name, "dog", **fields)], folder), folder)[0]
 
 
 @pytest.mark.parametrize(
@@ -83,7 +84,9 @@ def test_a_phone_photo_is_turned_and_cocos_is_not(project):
     assert Cache(project.cache).photos.sizes.tolist() == [[96, 64], [96, 64], [64, 96], [64, 96]]
 
     known, published = Cache(project.cache).photos, Row("", "2-phone.jpg", "dog", published=True)
-    assert survey_photos([published], project.photos, known).sizes.tolist() == [[96, 64]]
+    assert survey_photos(stamp_photos([published], project.photos), project.photos, known)[0].sizes.tolist() == [
+        [96, 64]
+    ]
 
 
 @pytest.mark.parametrize(
@@ -133,7 +136,7 @@ def photo_tree(tmp_path):
 def test_boxes_follow_a_resized_copy_but_not_a_photo_of_another_shape(tmp_path):
     noise_photo(0, (320, 213)).save(tmp_path / "a.jpg")
     rows = [Row("line 1", "a.jpg", "dog", (100, 0, 200, 427), photo_size=size) for size in [(640, 427), (427, 640)]]
-    photos = survey_photos(rows, tmp_path)
+    photos, _ = survey_photos(stamp_photos(rows, tmp_path), tmp_path)
     assert align_boxes(rows[:1], photos)[0].bbox == pytest.approx((50, 0, 100, 213))
     with pytest.raises(ArcaError, match=r"line 1: a\.jpg is 320 x 213, and was annotated as 427 x 640"):
         align_boxes(rows, photos)

@@ -3,6 +3,8 @@
 import json
 import pickle
 
+from PIL import Image
+
 from project import noise_photo
 
 BOX, SIZE = [10.0, 20.0, 30.0, 40.0], (96, 64)
@@ -35,3 +37,15 @@ def write_coco_photos(folder, ids):
     folder.mkdir(parents=True)
     for number in ids:
         noise_photo(number, SIZE).save(folder / f"COCO_train2014_{number:012}.jpg")
+
+
+def write_referit(folder, photos):
+    """Berkeley's layout, for a folder of photos called 0.png to 5.png, of which it makes JPEGs."""
+    folder.mkdir()
+    for number in range(6):
+        Image.open(photos / f"{number}.png").save(photos / f"{number}.jpg")
+    for split, numbers in {"train": range(4), "val": [4], "test": [5]}.items():
+        queries = {f"{number}_1": ["left dog", "sky"] for number in numbers}
+        (folder / f"referit_query_{split}.json").write_text(json.dumps(queries))
+    (folder / "referit_bbox.json").write_text(json.dumps({f"{number}_1": [5, 6, 44, 35] for number in range(6)}))
+    return folder

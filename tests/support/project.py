@@ -8,6 +8,16 @@ from PIL import Image
 from arca.cache import Cache
 from arca.extract import extract_features
 
+TINY_TUNING = {
+    "width": 32,
+    "hidden_width": 32,
+    "self_layers": 1,
+    "cross_layers": 1,
+    "cells": 2,
+    "photo_size": 64,
+    "epochs": 3,
+}
+
 
 def noise_photo(seed, size=(96, 64)):
     blocks = np.random.default_rng(seed).integers(0, 256, (4, 6, 3), np.uint8)
@@ -47,6 +57,10 @@ class Project:
     def extract(self, **changes):
         options = {"annotations": self.annotations, "experts": [str(self.models["dinov2"])], **self.options()}
         return extract_features(**options | changes)
+
+    def extract_grids(self, **changes):
+        experts = [str(self.models[name]) for name in ("detr", "dinov2")]
+        return self.extract(**{"preset": "plaed", "experts": experts} | changes)
 
     def command_line(self):
         flags = [part for key, value in self.options().items() for part in (f"--{key.replace('_', '-')}", str(value))]

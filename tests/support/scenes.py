@@ -7,8 +7,8 @@ import numpy as np
 
 from arca.cache import tables as schema
 from arca.cache.boxes import xyxy_to_xywh
-from arca.cache.settings import ANCHORS, DetectorSettings, ExpertSettings, FeatureSettings, TextSettings
-from arca.cache.tables import AnchorFeatures, Anchors, Photos, Words, strings
+from arca.cache.settings import ANCHORS, STATES, DetectorSettings, ExpertSettings, FeatureSettings, TextSettings
+from arca.cache.tables import AnchorFeatures, Anchors, Grids, Photos, TokenStates, Words, phrase_id, strings
 from arca.cache.writer import CacheWriter
 from arca.extract.annotations import Row
 from arca.extract.expressions import tabulate
@@ -35,6 +35,13 @@ SETTINGS = FeatureSettings(
     experts=[ExpertSettings(name=name, weights_sha256=name, size=400, **MADE_UP) for name in ("colours", "noise")],
     text=TextSettings(name="words", weights_sha256="0", max_tokens=15, spans="rules", **MADE_UP),
 )
+CELLS = 8
+GRID_SETTINGS = FeatureSettings(
+    detector=SETTINGS.detector,
+    experts=[SETTINGS.experts[0].model_copy(update={"cells": CELLS})],
+    text=SETTINGS.text.model_copy(update={"states": True}),
+)
+SMALL_PLAED = {"width": 32, "hidden_width": 32, "self_layers": 1, "cross_layers": 1, "cells": CELLS}
 
 
 class Scene(NamedTuple):
@@ -86,12 +93,40 @@ def write_cache(path, scenes, store="hdf5", settings=SETTINGS):
     features = (np.eye(8)[kinds] + noise).astype("f2")
     tables = {ANCHORS: Anchors(names, features, boxes_xyxy, np.ones(kinds.shape), kinds, shares)}
     for expert, features in zip(settings.experts, (np.eye(8)[colours] + noise, noise[..., :6]), strict=False):
-        tables[expert.key] = AnchorFeatures(names, features.astype("f2"))
+        pooled = names, features.astype("f2")
+        tables[expert.key] = (
+            Grids(*pooled, np.stack(list(map(_grid, scenes)))) if expert.cells else AnchorFeatures(*pooled)
+        )
     with CacheWriter.open(path, settings, store) as writer:
         writer.add(tables)
-        expressions, words = tabulate(rows, photos, settings, words)
+        expressions, words = tabulate(rows, names.tolist(), settings, words)
+        if settings.text.states:
+            writer.add({STATES: _states(expressions, words)})
         writer.finish(expressions, photos, words)
     return path
+
+
+def _grid(scene):
+    """Each cell has the kind and the colour of what covers it, in proportion."""
+    edges = [np.linspace(0, side, CELLS + 1) for side in SIZE]
+    x, y = (
+        (
+            np.minimum(each[1:], scene.boxes_xyxy[:, axis + 2, None])
+            - np.maximum(each[:-1], scene.boxes_xyxy[:, axis, None])
+        ).clip(0)
+        / each[1]
+        for axis, each in enumerate(edges)
+    )
+    things = np.concatenate([np.eye(len(KINDS))[scene.kinds], np.eye(len(COLOURS))[scene.colours]], 1)
+    cells = np.einsum("ky,kx,kc->yxc", y, x, things)
+    return np.concatenate([cells, np.ones((CELLS, CELLS, 1))], 2).astype("f2")
+
+
+def _states(rows, words):
+    phrases = {phrase_id(words.words[tokens]): tokens[tokens > 0] for tokens in rows.tokens[rows.has_phrase]}
+    ids = strings(each for phrase, tokens in phrases.items() for each in [phrase] + [""] * len(tokens))
+    vectors = (words.vectors[tokens] for tokens in phrases.values())
+    return TokenStates(ids, np.concatenate([[each.mean(0), *each] for each in vectors]).astype("f2"))
 
 
 def _random(text):

@@ -8,14 +8,22 @@ import numpy as np
 import timm
 import torch
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
 from arca.extract.detectors.darknet import STRIDES, WIDTHS, Conv, Darknet
 from arca.extract.detectors.yolov3 import DARKNET_PRIORS, REFCLIP_PRIORS, GuidedHead, PlainHead
 
 LABELS = {"id2label": {0: "cat", 1: "dog", 2: "cup"}}
 VIT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 14, "image_size": 56}
-PIECES = ["[PAD]", "[UNK]", "left", "dog", *string.ascii_lowercase, *(f"##{c}" for c in string.ascii_lowercase)]
+PIECES = [
+    "[PAD]",
+    "[UNK]",
+    "[CLS]",
+    "left",
+    "dog",
+    *string.ascii_lowercase,
+    *(f"##{c}" for c in string.ascii_lowercase),
+]
 
 
 def save_detr(folder, family="detr"):
@@ -119,7 +127,8 @@ def save_bert(folder):
     transformers.BertModel(transformers.BertConfig(vocab_size=len(PIECES), **sizes)).save_pretrained(folder)
     tokenizer = Tokenizer(models.WordPiece({piece: number for number, piece in enumerate(PIECES)}, unk_token="[UNK]"))
     tokenizer.pre_tokenizer = pre_tokenizers.Whitespace()
-    tokenizer.add_special_tokens(PIECES[:2])
+    tokenizer.add_special_tokens(PIECES[:3])
+    tokenizer.post_processor = processors.TemplateProcessing("[CLS] $A", special_tokens=[("[CLS]", 2)])
     tokenizer.enable_padding(length=8)  # as MiniLM's has
     tokenizer.save(str(folder / "tokenizer.json"))
     return folder

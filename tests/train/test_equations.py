@@ -10,7 +10,8 @@ from torch.testing import assert_close
 import printed
 import scenes
 from arca.cache import Cache
-from arca.train.data import TOKEN_MULTIPLE, InputWidths, load_examples
+from arca.train.data import TOKEN_MULTIPLE, AnchorExamples, InputWidths
+from arca.train.examples import Material
 from arca.train.losses import arca_losses
 from arca.train.model import Arca, RelationEncoder, pair_geometry
 from arca.train.model.inference import anchor_scores
@@ -21,11 +22,12 @@ ROWS = np.array([2, 1, 0, 5, 9, 6, 11, 13, 15, 17])  # phrases of two lengths; r
 
 def build(scene_cache, experts=2, **settings):
     cache = Cache(scene_cache)
-    examples = load_examples(cache, cache.select(["train"]), cache.settings.experts[:experts], [], torch.device("cpu"))
+    material = Material.from_cache(cache, cache.select(["train"]), cache.settings.experts[:experts])
     torch.manual_seed(0)
-    corners = 100 * torch.rand(*examples.scenes.boxes_xyxy.shape[:2], 2)
-    overlapping = torch.cat([corners, corners + 40 + 60 * torch.rand_like(corners)], -1)
-    examples = dataclasses.replace(examples, scenes=examples.scenes._replace(boxes_xyxy=overlapping))
+    corners = 100 * torch.rand(*material.anchors.boxes_xyxy.shape[:2], 2)
+    overlapping = torch.cat([corners, corners + 40 + 60 * torch.rand_like(corners)], -1).numpy()
+    material = material._replace(anchors=dataclasses.replace(material.anchors, boxes_xyxy=overlapping))
+    examples = AnchorExamples.of(material, {}, torch.device("cpu"))
     recipe = RECIPES["paper"].changed(scenes.SMALL | {"attention_layers": 2, "dropout": 0} | settings)
     model = Arca(recipe, examples.widths)
     with torch.no_grad():
@@ -39,7 +41,7 @@ def build(scene_cache, experts=2, **settings):
 )
 def test_loss_and_gradients(scene_cache, contrast, joint, experts):
     model, examples = build(scene_cache, experts, contrast=contrast, joint_contrast=joint, consistency_top_k=2)
-    batch = examples.batch(ROWS)
+    batch = examples.batch(examples.draw(ROWS))
     terms = arca_losses(model, model(batch), batch)
     fast, reference = sum(terms.values()), printed.loss(model, examples, ROWS)
 
@@ -57,7 +59,7 @@ def test_loss_and_gradients(scene_cache, contrast, joint, experts):
 @torch.no_grad()
 def test_similarities_and_inference(scene_cache):
     model, examples = build(scene_cache, inference_top_k=2)
-    batch = examples.batch(ROWS)
+    batch = examples.batch(examples.draw(ROWS))
     own = model(batch).photos(batch.own_photo).photo_by_photo()
     scores = anchor_scores(own, model.recipe)
     for place, row in enumerate(ROWS):
@@ -70,7 +72,7 @@ def test_similarities_and_inference(scene_cache):
 @torch.no_grad()
 def test_with_our_additions_all_ways_of_scoring_agree(scene_cache):
     model, examples = build(scene_cache, **RECIPES["default"].settings())
-    batch = examples.batch(np.arange(8))  # two phrases for each photo
+    batch = examples.batch(examples.draw(np.arange(8)))  # two phrases for each photo
     encoding = model(batch)
     expected = encoding.across().within(batch.own_photo)
     assert_close(encoding.photo_by_photo(), expected, atol=1e-4, rtol=0)
@@ -79,7 +81,7 @@ def test_with_our_additions_all_ways_of_scoring_agree(scene_cache):
 
 def test_the_prior_alone_decides_when_the_phrase_says_nothing(scene_cache):
     model, examples = build(scene_cache, prior=True)
-    batch = examples.batch(np.array([0]))
+    batch = examples.batch(examples.draw(np.array([0])))
     batch.scenes.objectness[0] = torch.tensor([1, 0.5, 0.25, 1])
     silent = model(batch)._replace(sentences=torch.zeros(1, 32), subjects=torch.zeros(1, 32))
     corners = batch.scenes.boxes_xyxy[0]
@@ -97,7 +99,8 @@ def test_relation_features_in_full():
 
 
 def test_a_batch_holds_each_photo_once_and_little_padding(scene_cache):
-    batch = build(scene_cache)[1].batch(np.arange(64))
+    examples = build(scene_cache)[1]
+    batch = examples.batch(examples.draw(np.arange(64)))
     assert len(batch.scenes.anchors) == 32
     assert 0 <= len(batch.phrases.slots) - batch.phrases.mask.sum() < TOKEN_MULTIPLE
 

@@ -6,7 +6,7 @@ import torch
 
 import scenes
 from arca.cache import ArcaError
-from arca.cache.files import sole_writer
+from arca.cache.folders import DiskFolder
 from arca.evaluate import ValScores, score_splits
 from arca.train import fit, fitting, loop
 from arca.train.runs import Run
@@ -42,9 +42,7 @@ def test_boxes_and_val_rows_change_no_weight(tmp_path, train_words):
     assert Run(tmp_path / "whole-run").record.identity() == Run(tmp_path / "bare-run").record.identity()
 
 
-def test_an_interrupted_fit_resumes_to_the_same_weights(scene_cache, tmp_path, monkeypatch):
-    monkeypatch.setattr(fitting, "CHECKPOINT_SECONDS", 0)
-
+def test_an_interrupted_fit_resumes_to_the_same_weights(scene_cache, tmp_path):
     def interrupt(run, model, epoch):
         if epoch == 3:
             raise KeyboardInterrupt
@@ -84,7 +82,7 @@ def test_a_folder_with_another_run_is_refused_and_kept(scene_cache, tmp_path, mo
 
 
 def test_a_folder_of_other_things_or_in_use_is_refused(scene_cache, tmp_path):
-    with sole_writer(tmp_path), pytest.raises(ArcaError, match="Another process"):
+    with DiskFolder(tmp_path).sole_writer(), pytest.raises(ArcaError, match="Another process"):
         weights(scene_cache, tmp_path)
     (tmp_path / "metrics.jsonl").write_text("mine")
     with pytest.raises(ArcaError, match="is not a run"):
@@ -109,11 +107,15 @@ def test_what_cannot_be_trained_on_is_named_before_anything_is_written(tmp_path,
     assert not (tmp_path / "run").exists()
 
 
-def test_a_loss_that_is_not_finite_stops_the_fit(scene_cache, tmp_path, monkeypatch):
-    monkeypatch.setattr(loop, "learning_rate", lambda *_: 1e30)
-    with pytest.raises(ArcaError, match="The loss became"):
-        weights(scene_cache, tmp_path)
-    assert not Run(tmp_path).finished
+def test_a_loss_that_is_not_finite_stops_the_fit_and_keeps_the_last_good_epoch(scene_cache, tmp_path, monkeypatch):
+    rate = loop.learning_rate
+    with monkeypatch.context() as patch:
+        patch.setattr(loop, "learning_rate", lambda recipe, done: 1e30 if done >= 2 else rate(recipe, done))
+        with pytest.raises(ArcaError, match=r"non-finite in epoch 3\. The checkpoint of epoch 2 is kept"):
+            weights(scene_cache, tmp_path / "run")
+    assert not Run(tmp_path / "run").finished
+    assert len(Run(tmp_path / "run").checkpoint()[1]) == 2
+    assert weights(scene_cache, tmp_path / "run") == weights(scene_cache, tmp_path / "unbroken")
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import scenes
 from arca.cache import Cache
 from arca.evaluate import score_splits
 from arca.train import fit
-from arca.train.recipes import Recipe
+from arca.train.recipes import ArcaRecipe
 from arca.train.rows import right_anchors, training_rows
 from downloads import write_coco_photos, write_refer
 
@@ -49,7 +49,7 @@ def test_scores_say_whether_the_detector_saw_the_photos(project, family, seen):
 
 def test_shares_of_the_photos_are_nested_and_apart_from_those_held_out(scene_cache):
     def photos(**settings):
-        return [set(rows.photos.tolist()) for rows in training_rows(Cache(scene_cache), Recipe(**settings))]
+        return [set(rows.photos.tolist()) for rows in training_rows(Cache(scene_cache), ArcaRecipe(**settings))]
 
     (quarter, _), (half, _), (rest, held_out) = (
         photos(train_share=0.25),
@@ -65,7 +65,7 @@ def test_a_budget_of_boxes_is_kept_to_helps_and_is_marked(arca, tmp_path):
     cache = scenes.write_cache(tmp_path / "cache", scenes.generate(train=60, val=40))
     rows = Cache(cache).select(["train"])
     anchors = Cache(cache).anchors(Cache(cache).photos_of(rows)[0].ids)
-    right, count = right_anchors(Cache(cache), rows, anchors, Recipe(box_budget=7))
+    right, count = right_anchors(Cache(cache), rows, anchors, ArcaRecipe(box_budget=7))
     chosen = Cache(cache).anchors(Cache(cache).photos.ids[rows.photos]).boxes_xyxy[right]
     assert count == 7
     assert chosen.tolist() == rows.boxes_xyxy[right.any(1)].tolist()

@@ -34,7 +34,7 @@ class Facts:
         self.area = self.width * self.height
         self.log_area = np.log(self.area)
         self.slenderness = self.height * photo_sizes[:, 1:] / (self.width * photo_sizes[:, :1])
-        self.colour_shares = anchors.colours.astype(np.float32)
+        self.colour_shares = np.asarray(anchors.colours, np.float32)
         certainty = anchors.objectness / anchors.objectness.max(1, keepdims=True).clip(min=1e-9)
         self.confidence = above(certainty, CONFIDENT, 0.06) * (certainty > 0.4)
         self.same_class = (_own(anchors.classes) == _other(anchors.classes)).astype(np.float32)

@@ -1,7 +1,9 @@
 """Choosing what to say. Like a person, the speaker prefers facts that set a thing apart from others of its class."""
 
 import logging
+from array import array
 from collections.abc import Sequence
+from dataclasses import replace
 from random import Random
 from typing import NamedTuple
 
@@ -16,6 +18,7 @@ from arca.train.made_phrases.facts import Facts
 
 logger = logging.getLogger(__name__)
 
+HELD_BYTES = 2**26
 FACT_COUNTS = (0, 1, 1, 1, 1, 1, 2, 2, 2, 2)
 PRONOUN_SHARE, ARTICLE_SHARE, FILLER_SHARE = 0.05, 0.15, 0.3
 # Phrases are English if enough of their words are basic ones that its neighbours do not share.
@@ -43,7 +46,8 @@ class Speaker:
     def __init__(self, cache: Cache, rows: Expressions, anchors: Anchors, per_photo: int) -> None:
         """Photos are numbered as in `cache.photos_of(rows)`, and `anchors` are theirs."""
         classes = cache.settings.detector.classes
-        self.anchors, self.photo_sizes = anchors, cache.photos_of(rows)[0].sizes
+        self.photo_sizes, is_small = cache.photos_of(rows)[0].sizes, anchors.colours.nbytes < HELD_BYTES
+        self.anchors = replace(anchors, colours=np.asarray(anchors.colours)) if is_small else anchors
         self.per_photo, self.length = per_photo, rows.tokens.shape[1]
         self.nouns = [wordings.nouns(name) if split_words(name) else ["thing"] for name in classes]
         self.is_person = np.array([name.lower() == wordings.PERSON for name in classes])
@@ -53,7 +57,7 @@ class Speaker:
         self.tokens_of: dict[str, list[int]] = {}
         # People say much that the speaker cannot. Sprinkled in, their other words teach the head to read past them.
         is_other = ~_among(cache, wordings.all_words(classes) | {""})
-        self.fillers = rows.tokens[is_other[rows.tokens]].tolist()
+        self.fillers = array("i", rows.tokens[is_other[rows.tokens]].astype(np.intc).tobytes())
 
     def speak(self, photos: np.ndarray, random: np.random.Generator) -> MadePhrases:
         anchors = self.anchors.take(photos)
@@ -122,11 +126,11 @@ def speaker_for(cache: Cache, rows: Expressions, anchors: Anchors, per_photo: in
     """None where no phrases are wanted, or where they would mislead."""
     if not per_photo:
         return None
-    classes, tokens = cache.settings.detector.classes, rows.tokens[rows.tokens != PADDING]
+    classes = cache.settings.detector.classes
     words = wordings.all_words(classes)
     if all(name.startswith("LABEL_") for name in classes):  # or only transformers' placeholders
         reason = "the detector has no classes"
-    elif tokens.size and _among(cache, ENGLISH_WORDS)[tokens].mean() < ENGLISH_SHARE:
+    elif not looks_english(cache, rows):
         reason = "the phrases do not look English"
     elif not words <= set(cache.words.words.tolist()):
         reason = "the cache lacks some of their words. Run extract-features again to add those"
@@ -134,6 +138,11 @@ def speaker_for(cache: Cache, rows: Expressions, anchors: Anchors, per_photo: in
         return Speaker(cache, rows, anchors, per_photo)
     logger.warning(f"No phrases are made from detections, as {reason}.")
     return None
+
+
+def looks_english(cache: Cache, rows: Expressions) -> bool:
+    tokens = rows.tokens[rows.tokens != PADDING]
+    return not tokens.size or _among(cache, ENGLISH_WORDS)[tokens].mean() >= ENGLISH_SHARE
 
 
 def _facts(top_k: int) -> list[Fact]:

@@ -11,15 +11,19 @@ from arca.train.model.relations import RelationEncoder, pair_geometry
 from arca.train.model.routing import DynamicRouting
 from arca.train.model.similarities import Encoding
 from arca.train.model.text import TextEncoder
-from arca.train.recipes import Recipe
+from arca.train.recipes import ArcaRecipe
 
 
 class Arca(nn.Module):
     def __init__(
-        self, recipe: Recipe, widths: InputWidths, vocabulary_size: int = 0, extension: type[Extension] | None = None
+        self,
+        recipe: ArcaRecipe,
+        widths: InputWidths,
+        vocabulary_size: int = 0,
+        extension: type[Extension] | None = None,
     ) -> None:
         super().__init__()
-        self.recipe, width = recipe, recipe.width
+        self.recipe, self.widths, width = recipe, widths, recipe.width
         self.text = TextEncoder(widths.words, vocabulary_size, recipe)
         self.routing = DynamicRouting(widths.anchors, widths.experts, width)
         cues = {ColourCue: recipe.colour_cue, BoxCue: recipe.box_cue}

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from arca.train.model.similarities import Similarities
-from arca.train.recipes import Recipe
+from arca.train.recipes import ArcaRecipe
 
 
 def relation_similarity(pairs: Tensor) -> Tensor:
@@ -12,14 +12,14 @@ def relation_similarity(pairs: Tensor) -> Tensor:
     return (pairs.logsumexp(-1) + pairs.logsumexp(-2)) / 2
 
 
-def fused_scores(similarities: Similarities, recipe: Recipe) -> Tensor:
+def fused_scores(similarities: Similarities, recipe: ArcaRecipe) -> Tensor:
     """Eq. 14 and 15: the score [..., K] of each anchor."""
     if similarities.relation is None:
         return similarities.attribute
     return torch.lerp(similarities.attribute, relation_similarity(similarities.relation), recipe.relation_share)
 
 
-def anchor_scores(own: Similarities, recipe: Recipe) -> Tensor:
+def anchor_scores(own: Similarities, recipe: ArcaRecipe) -> Tensor:
     """Score [B, K] of each anchor in the phrase's own photo; -inf for those that the relations filter out."""
     fused = fused_scores(own, recipe)
     if own.relation is None:

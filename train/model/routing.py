@@ -5,14 +5,14 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from arca.train.model.layers import standardise
+from arca.train.model.layers import projection
 
 
 class DynamicRouting(nn.Module):
     def __init__(self, anchor_width: int, expert_widths: Sequence[int], width: int) -> None:
         super().__init__()
-        self.anchor = _projection(anchor_width, width)
-        self.experts = nn.ModuleList(_projection(expert_width, width) for expert_width in expert_widths)
+        self.anchor = projection(anchor_width, width)
+        self.experts = nn.ModuleList(projection(expert_width, width) for expert_width in expert_widths)
         # A softmax over one expert is 1, and needs no weights.
         self.router = nn.Linear(width, len(expert_widths), bias=False) if len(expert_widths) > 1 else None
 
@@ -24,7 +24,3 @@ class DynamicRouting(nn.Module):
             return sum(f, start=a)
         alpha = self.router(a).softmax(-1).to(a.dtype)
         return a + (alpha[..., None] * torch.stack(f, -2)).sum(-2)
-
-
-def _projection(inputs: int, width: int) -> nn.Module:
-    return nn.Sequential(standardise(inputs), nn.Linear(inputs, width))

@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 import torch
 from torch import Tensor
 
+from arca.extract.ranks import Ranks
 from arca.train.model.relations import Relations
 
 
@@ -34,6 +35,16 @@ class Encoding(NamedTuple):
         relations = self.relations.take(rows) if self.relations else None
         log_prior = None if self.log_prior is None else self.log_prior[rows]
         return self._replace(anchors=self.anchors[rows], relations=relations, log_prior=log_prior)
+
+    def gathered(self, ranks: Ranks, phrases: int, photos: int) -> Self:
+        """That of the whole batch, so that a phrase's negatives come from all ranks."""
+        sentences, subjects = (ranks.gather(each, phrases) for each in (self.sentences, self.subjects))
+        relations = self.relations
+        if relations:
+            hidden, strength = ranks.gather(relations.hidden, photos), ranks.gather(relations.strength, photos)
+            relations = Relations(hidden, strength, relations.output)
+        log_prior = None if self.log_prior is None else ranks.gather(self.log_prior, photos)
+        return type(self)(sentences, subjects, ranks.gather(self.anchors, photos), relations, log_prior)
 
     def across(self) -> Similarities:
         """[B, P, ...]: of every phrase with every photo."""

@@ -11,7 +11,7 @@ from torch.nn.utils.rnn import PackedSequence
 from arca.cache.tables import PADDING
 from arca.train.data import Phrases
 from arca.train.model.layers import mlp, standardise
-from arca.train.recipes import Recipe
+from arca.train.recipes import ArcaRecipe
 
 
 class SelfAttention(nn.Module):
@@ -37,7 +37,7 @@ class SelfAttention(nn.Module):
 
 
 class TextEncoder(nn.Module):
-    def __init__(self, word_width: int, vocabulary_size: int, recipe: Recipe) -> None:
+    def __init__(self, word_width: int, vocabulary_size: int, recipe: ArcaRecipe) -> None:
         super().__init__()
         width = recipe.width
         self.standardise = standardise(word_width)

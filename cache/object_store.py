@@ -1,0 +1,146 @@
+"""A cache on an object store, through fsspec. There is no rename, and no lock that ends with its holder."""
+
+import math
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property
+from itertools import count
+from pathlib import PurePosixPath
+from threading import Event, Thread
+from typing import Any
+from uuid import uuid4
+
+import fsspec
+
+from arca.cache.errors import ArcaError
+from arca.cache.folders import LOCK, SINGLE_FILE, ByteRange, Files, Folder
+
+HEARTBEAT_SECONDS, DEAD_AFTER_SECONDS = 1.0, 10.0
+
+
+class ObjectStore(Folder):
+    """fsspec's `exists` and `isfile` answer no when the store cannot be reached, so neither is used."""
+
+    path: str
+
+    def __init__(self, url: str) -> None:
+        self.path = url.rstrip("/")
+        self._token: bytes | None = None  # while this process is the writer
+        try:
+            self._root = fsspec.core.url_to_fs(self.path)[1]
+        except (ImportError, ValueError) as error:
+            raise ArcaError(f"{url} cannot be opened: {error}") from error
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.path,)
+
+    @cached_property
+    def _store(self) -> Any:
+        return fsspec.core.url_to_fs(self.path, use_listings_cache=False)[0]
+
+    @property
+    def address(self) -> str:
+        return self.path
+
+    def names(self, within: str = "") -> list[str]:
+        with self._reaching(), suppress(FileNotFoundError):
+            keys = {key.rstrip("/") for key in self._store.ls(self._key(within), detail=False)} - {self._key(within)}
+            return sorted(PurePosixPath(key).name for key in keys)
+        return []
+
+    def read(self, name: str) -> Files:
+        with self._reaching(), suppress(FileNotFoundError):
+            keys = [key for key in self._store.find(self._key(name)) if not key.endswith("/")]
+            paths = [str(PurePosixPath(key).relative_to(self._key(name))) for key in keys]
+            return dict(zip(paths, self._fetch(keys, None, None), strict=True))
+        return {}
+
+    def read_ranges(self, ranges: Sequence[ByteRange]) -> list[bytes]:
+        files, starts, stops = map(list, zip(*ranges, strict=True))
+        with self._reaching(), suppress(FileNotFoundError):
+            return self._fetch(list(map(self._key, files)), starts, stops)
+        return [b""] * len(ranges)
+
+    def write(self, name: str, files: Files) -> None:
+        self._require_lease()
+        if SINGLE_FILE not in files:
+            self.remove(name)
+        with self._reaching():
+            self._store.pipe({self._key(f"{name}/{path}"): content for path, content in files.items()})
+
+    def remove(self, name: str) -> None:
+        self._require_lease()
+        with self._reaching(), suppress(FileNotFoundError):
+            for key in self._store.find(self._key(name)):
+                self._store.rm_file(key)
+
+    def free_bytes(self) -> float:
+        return math.inf
+
+    @contextmanager
+    def sole_writer(self) -> Iterator[None]:
+        """A lease that its holder keeps rewriting. One that stands still is a dead writer's. No clocks are compared."""
+        self._take_lease(token := uuid4().hex.encode())
+        self._token, stop = token, Event()
+        heart = Thread(target=self._beat, args=(token, stop), daemon=True)
+        heart.start()
+        try:
+            yield
+        finally:
+            stop.set()
+            heart.join(DEAD_AFTER_SECONDS)
+            with suppress(ArcaError):
+                self.remove(LOCK)
+            self._token = None
+
+    def _take_lease(self, token: bytes) -> None:
+        with self._reaching(), suppress(FileExistsError):
+            return self._store.pipe_file(self._key(LOCK), token, mode="create")
+        seen, deadline = self._lease(), time.monotonic() + DEAD_AFTER_SECONDS
+        while time.monotonic() < deadline:
+            time.sleep(HEARTBEAT_SECONDS / 4)
+            if self._lease() != seen:
+                raise self._in_use()
+        self.write(LOCK, {SINGLE_FILE: token})
+        time.sleep(HEARTBEAT_SECONDS)  # of two that took over together, the later one stays
+        if self._lease() != token:
+            raise self._in_use()
+        return None
+
+    def _beat(self, token: bytes, stop: Event) -> None:
+        for beat in count():
+            if stop.wait(HEARTBEAT_SECONDS):
+                return
+            with suppress(ArcaError):  # the writer's own next write reports it
+                self.write(LOCK, {SINGLE_FILE: b"%s %d" % (token, beat)})
+
+    def _require_lease(self) -> None:
+        """A writer that was cut off for long may have been taken for dead."""
+        if self._token and not self._lease().startswith(self._token):
+            raise ArcaError(f"Another process has taken over writing to {self}. What was stored is intact.")
+
+    def _lease(self) -> bytes:
+        with self._reaching(), suppress(FileNotFoundError):
+            return self._store.cat_file(self._key(LOCK))
+        return b""
+
+    def _fetch(self, keys: list[str], starts: Any, stops: Any) -> list[bytes]:
+        pieces = self._store.cat_ranges(keys, starts, stops) if keys else []
+        for piece in pieces:
+            if isinstance(piece, Exception):
+                raise piece
+        return pieces
+
+    def _key(self, name: str) -> str:
+        return str(PurePosixPath(self._root, name))
+
+    @contextmanager
+    def _reaching(self) -> Iterator[None]:
+        try:
+            yield
+        except Exception as error:  # each store's client has its own
+            raise ArcaError(
+                f"The object store of {self} failed: {error}. All that was stored before is intact. Check the bucket, "
+                "the endpoint and the keys, then run the same command again."
+            ) from error

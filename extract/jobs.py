@@ -1,0 +1,39 @@
+"""Dividing the photos that lack features into pieces of work."""
+
+from collections import defaultdict
+from typing import NamedTuple
+
+import numpy as np
+
+from arca.cache.settings import ANCHORS
+from arca.cache.tables import Photos, distinct
+from arca.cache.writer import CacheWriter
+
+MOST_PHOTOS = 16
+
+
+class Job(NamedTuple):
+    """Photos that lack the same features, and have one size: padding would change a detector's output."""
+
+    photos: Photos
+    keys: tuple[str, ...]
+    boxes_xyxy: np.ndarray | None  # of their anchors, if those are stored already
+
+    def take(self, rows: np.ndarray | slice) -> "Job":
+        return Job(self.photos.take(rows), self.keys, None if self.boxes_xyxy is None else self.boxes_xyxy[rows])
+
+
+def plan(writer: CacheWriter, photos: Photos, ranks: int) -> list[Job]:
+    """Photos with equal bytes are computed once."""
+    alike, ids, sizes = defaultdict(list), photos.ids.tolist(), photos.sizes.tolist()
+    for row in distinct(photos.ids)[0].tolist():
+        if keys := writer.missing(ids[row]):
+            alike[keys, tuple(sizes[row])].append(row)
+    jobs = []
+    # Like sizes in a row also let the backend reuse the kernels that it built for that size.
+    for (keys, _), rows in sorted(alike.items()):
+        size = min(MOST_PHOTOS, -(-len(rows) // ranks))
+        for some in (rows[start : start + size] for start in range(0, len(rows), size)):
+            boxes_xyxy = None if ANCHORS in keys else np.stack([writer.anchor_boxes[ids[row]] for row in some])
+            jobs.append(Job(photos.take(np.array(some)), keys, boxes_xyxy))
+    return jobs

@@ -1,0 +1,104 @@
+"""The processes of a torchrun job. Without torchrun there is one, and nothing here loads torch."""
+
+import atexit
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import TYPE_CHECKING, Any, Self, TypeVar
+
+import numpy as np
+
+from arca.cache.errors import ArcaError
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+Value = TypeVar("Value")
+PATIENCE = timedelta(days=7)  # ranks wait while the leader surveys photos, or for a slower machine's share
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    count: int = 1
+
+    @classmethod
+    def from_torchrun(cls) -> Self:
+        if "TORCHELASTIC_RUN_ID" not in os.environ:
+            return cls()
+        return cls(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+
+    @property
+    def leads(self) -> bool:
+        """The leader alone holds locks, writes results and speaks."""
+        return self.rank == 0
+
+    @property
+    def bar_options(self) -> dict[str, Any]:
+        return {} if self.leads else {"disable": True}
+
+    def from_leader(self, value: Any) -> Any:
+        values: list[Any] = [value]
+        self._talk(lambda group: group.broadcast_object_list(values))
+        return values[0]
+
+    def deal(self, items: Sequence[Value]) -> Sequence[Value]:
+        """This rank's part of the leader's items."""
+        own: list[Any] = [items]
+        parts = [items[rank :: self.count] for rank in range(self.count)] if self.leads else None
+        self._talk(lambda group: group.scatter_object_list(own, parts))
+        return own[0]
+
+    def from_all(self, items: Sequence[Value]) -> list[Value]:
+        parts: list[Any] = [items] * self.count
+        self._talk(lambda group: group.all_gather_object(parts, items))
+        return [item for part in parts for item in part]
+
+    def share(self, total: int) -> np.ndarray:
+        """This rank's rows of a batch. All get as many, so the last row may be repeated."""
+        size = -(-total // self.count)
+        return np.minimum(np.arange(size) + self.rank * size, total - 1)
+
+    def gather(self, own: "Tensor", total: int) -> "Tensor":
+        """The whole batch, from each rank's `share` of it.
+
+        Every rank then computes the same loss, and passes gradients to its own rows only. Those are multiplied by the
+        number of ranks, so that `average` gives the gradients of a single process.
+        """
+        if self.count == 1:
+            return own
+        import torch
+
+        fixed = own.detach().contiguous()
+        parts = [torch.empty_like(fixed) for _ in range(self.count)]
+        self._talk(lambda group: group.all_gather(parts, fixed))
+        parts[self.rank] = fixed + self.count * (own - fixed)
+        return torch.cat(parts)[:total]
+
+    def average(self, gradients: Sequence["Tensor"]) -> None:
+        if self.count > 1:
+            import torch
+
+            flat = torch.cat([each.flatten() for each in gradients]) / self.count
+            self._talk(lambda group: group.all_reduce(flat))
+            for gradient, mean in zip(gradients, flat.split([each.numel() for each in gradients]), strict=True):
+                gradient.copy_(mean.view(gradient.shape))
+
+    def _talk(self, exchange: Callable[[Any], object]) -> None:
+        if self.count == 1:
+            return
+        import torch
+        import torch.distributed as group
+
+        try:
+            if not group.is_initialized():
+                has_nccl = group.is_nccl_available() and torch.cuda.is_available()
+                group.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo", timeout=PATIENCE)
+                atexit.register(group.destroy_process_group)
+            exchange(group)
+        except RuntimeError as error:
+            raise ArcaError(f"Rank {self.rank} lost touch with another, whose message tells why. ({error})") from error
+
+
+ALONE = Ranks()

@@ -1,0 +1,144 @@
+"""PLAED on cached grids of generated scenes."""
+
+import dataclasses
+import json
+
+import numpy as np
+import pytest
+import torch
+from torchvision.ops import generalized_box_iou
+
+import scenes
+from arca.cache import ArcaError, Cache
+from arca.evaluate import label, score_splits
+from arca.evaluate.grounding import examples_for
+from arca.train import fit
+from arca.train.plaed import losses
+from arca.train.plaed.data import Targets
+from arca.train.plaed.model import Guesses
+from arca.train.recipes import RECIPES
+from arca.train.runs import Run
+
+CPU = torch.device("cpu")
+
+
+def fit_plaed(cache, out, settings=None, **options):
+    settings = scenes.SMALL_PLAED | {"epochs": 1} | (settings or {})
+    return fit(cache, out=out, recipe="plaed", settings=settings, device="cpu", **options)
+
+
+def weights(run):
+    return (run / "weights.safetensors").read_bytes()
+
+
+def without_boxes(path, some_scenes):
+    bare = [each._replace(rows=[dataclasses.replace(row, bbox=None) for row in each.rows]) for each in some_scenes]
+    return scenes.write_cache(path, bare, settings=scenes.GRID_SETTINGS)
+
+
+def test_it_learns_to_box_the_thing_that_is_named(tmp_path):
+    cache = scenes.write_cache(tmp_path / "cache", scenes.generate(train=500, val=50), settings=scenes.GRID_SETTINGS)
+    run = fit_plaed(
+        cache, tmp_path / "run", {"epochs": 25, "made_phrases": 0, "learning_rate": 5e-3}, datasets=["attribute"]
+    )
+    scores = score_splits(run, datasets=["attribute"])["splits"]["val"]
+    assert scores["accuracy"] > 60  # ignoring the phrase gives at most 50
+    assert scores["recall_at_k"] is None
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        {"gate": False},
+        {"boost": False},
+        {"position_embeddings": False},
+        {"self_layers": 0},
+        {"cross_layers": 0},
+        {"focus": False},
+        {"informative_samples": 0},
+        {"giou_weight": 0},
+        {"l1_weight": 0},
+        {"made_phrases": 0, "word_vectors": False},
+    ],
+)
+def test_each_part_can_be_switched_off(grid_cache, tmp_path, change):
+    whole, reduced = fit_plaed(grid_cache, tmp_path / "whole"), fit_plaed(grid_cache, tmp_path / "reduced", change)
+    assert weights(whole) != weights(reduced)
+    assert score_splits(reduced)["splits"]["val"]["expressions"] == 24
+
+
+def test_every_weight_gets_a_gradient_and_padding_takes_no_part(grid_cache, tmp_path):
+    run, cache = Run(fit_plaed(grid_cache, tmp_path)), Cache(grid_cache)
+    model, examples = run.load_model(CPU), examples_for(run.record, cache, cache.expressions, CPU)
+    alone, padded = (model(examples.batch(examples.draw(np.array(rows)))) for rows in ([0], [0, 5]))
+    torch.testing.assert_close(alone.boxes_xyxy[0], padded.boxes_xyxy[0])
+
+    (padded.boxes_xyxy.sum() + padded.confidence.sum()).backward()
+    assert [name for name, each in model.named_parameters() if each.grad is None] == []
+
+
+def test_the_box_loss_is_5_l1_and_2_giou():
+    true_xyxy = torch.tensor([[0.1, 0.1, 0.5, 0.3], [0.6, 0.6, 0.8, 1.0]])
+    guessed = torch.tensor([[0.2, 0.1, 0.4, 0.3], [0.1, 0.1, 0.3, 0.3]])
+    guesses, recipe = Guesses(guessed, torch.zeros(2), None, None), RECIPES["plaed-paper"]
+    giou = generalized_box_iou(guessed, true_xyxy).diagonal()
+    terms = losses.plaed_losses(guesses, Targets(true_xyxy, torch.ones(2)), recipe, progress=0)
+    assert terms["l1"].item() == pytest.approx(5 * (0.2 + 1.3) / 2)
+    assert terms["giou"].item() == pytest.approx(2 * (1 - giou).mean().item())
+
+    # IoUs of 0.5 and 0 weigh 1.5 and 2 at the end, and labels count by their scores.
+    late = losses.plaed_losses(guesses, Targets(true_xyxy, torch.ones(2)), recipe, progress=1)
+    assert late["l1"].item() == pytest.approx(5 * (1.5 * 0.2 + 2 * 1.3) / 3.5)
+    doubted = losses.plaed_losses(guesses, Targets(true_xyxy, torch.tensor([0.9, 0.1])), recipe, progress=0)
+    assert doubted["l1"].item() == pytest.approx(5 * (0.9 * 0.2 + 0.1 * 1.3))
+
+
+def test_self_training_sees_no_annotated_box_and_no_val_row(grid_cache, tmp_path):
+    teacher = fit(grid_cache, out=tmp_path / "teacher", settings=scenes.SMALL, epochs=1)
+    labels = label(teacher, out=tmp_path / "labels.jsonl")
+    bare = without_boxes(tmp_path / "bare", scenes.generate(train=60, val=0))
+    first, second = (fit_plaed(cache, tmp_path / str(n), labels=labels) for n, cache in enumerate([grid_cache, bare]))
+    assert weights(first) == weights(second)
+    assert (Run(first).record.boxes_trained_on, Run(first).record.labels_trained_on) == (0, 120)
+
+    rows = [json.loads(line) for line in labels.read_text().splitlines()]
+    labels.write_text("".join(json.dumps(row | {"score": 1 - row["score"]}) + "\n" for row in rows))
+    with pytest.raises(ArcaError, match="rows_sha256"):
+        fit_plaed(grid_cache, first, labels=labels)
+    assert weights(fit_plaed(grid_cache, tmp_path / "reweighted", labels=labels)) != weights(first)
+
+
+def test_rows_without_a_label_are_left_out(grid_cache, tmp_path):
+    row = scenes.generate(train=1, val=0)[0].rows[0]
+    (labels := tmp_path / "one.jsonl").write_text(json.dumps({"image": row.image, "text": row.text, "bbox": row.bbox}))
+    record = Run(fit_plaed(grid_cache, tmp_path / "run", {"made_phrases": 0}, labels=labels)).record
+    assert (record.expressions, record.boxes_trained_on) == (1, 1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"text": "something else"}, "No row of"),
+        ({"score": 80}, "from 0 to 1"),
+        ({"bbox": [500, 0, 300, 300]}, "do not fit their photo"),
+    ],
+)
+def test_unfit_labels_are_refused(grid_cache, tmp_path, changes, message):
+    row = scenes.generate(train=1, val=0)[0].rows[0]
+    fields = {"image": row.image, "text": row.text, "bbox": row.bbox} | changes
+    (labels := tmp_path / "one.jsonl").write_text(json.dumps(fields))
+    with pytest.raises(ArcaError, match=message):
+        fit_plaed(grid_cache, tmp_path / "run", labels=labels)
+
+
+def test_what_it_lacks_is_named(grid_cache, scene_cache, tmp_path):
+    out = tmp_path / "run"
+    with pytest.raises(ArcaError, match=r"arca label RUN.*--labels"):
+        fit_plaed(without_boxes(tmp_path / "bare", scenes.generate(train=4, val=0)), out)
+    with pytest.raises(ArcaError, match="--preset plaed"):
+        fit_plaed(scene_cache, out)
+    with pytest.raises(ArcaError, match="--images"):
+        fit(grid_cache, out=out, recipe="plaed-paper")
+    with pytest.raises(ArcaError, match="--labels goes with"):
+        fit(grid_cache, out=out, labels="labels.jsonl")
+    assert not out.exists()

@@ -1,0 +1,45 @@
+"""Where features wait for their batch: on the device if they fit, and else in the cache. The batches are the same."""
+
+import os
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from arca.cache import ArcaError
+from arca.cache.stored_arrays import StoredArray
+
+MEMORY_VARIABLE, DEFAULT_MEGABYTES = "ARCA_FEATURES_MB", 1000
+
+
+class Columns:
+    """Equally long arrays, from which batches take rows."""
+
+    def __init__(self, arrays: Sequence[np.ndarray | StoredArray], device: torch.device) -> None:
+        self.device, self.shapes = device, [array.shape for array in arrays]
+        self.streams = sum(array.nbytes for array in arrays) > _room(device)
+        self._arrays = [
+            array if self.streams and isinstance(array, StoredArray) else send(np.asarray(array), device)
+            for array in arrays
+        ]
+
+    def take(self, rows: np.ndarray) -> list[Tensor]:
+        """In float32."""
+        index = send(rows, self.device)
+        taken = (each[index] if isinstance(each, Tensor) else send(each[rows], self.device) for each in self._arrays)
+        return [each.float() for each in taken]
+
+
+def send(array: np.ndarray | StoredArray, device: torch.device) -> Tensor:
+    return torch.from_numpy(np.asarray(array)).to(device, non_blocking=True)
+
+
+def _room(device: torch.device) -> float:
+    """On a CPU little is gained by holding more: the operating system keeps what was read, while it has room."""
+    if MEMORY_VARIABLE not in os.environ:
+        return torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else DEFAULT_MEGABYTES * 1e6
+    try:
+        return float(os.environ[MEMORY_VARIABLE]) * 1e6
+    except ValueError:
+        raise ArcaError(f"{MEMORY_VARIABLE} should be a number, not '{os.environ[MEMORY_VARIABLE]}'.") from None

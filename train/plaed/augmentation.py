@@ -1,0 +1,44 @@
+"""Flips and crops that leave a phrase true. Boxes are fractions of the photo."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from PIL import Image, ImageOps
+
+SIDES = {f"{side}{ending}" for side in ("left", "right") for ending in ("", "most", "hand")}
+MIRRORED = {word: word.replace("left", "right") if "left" in word else word.replace("right", "left") for word in SIDES}
+# A crop would change what these mean.
+PLACES = SIDES | set(
+    "top bottom upper lower middle center centre corner edge side first second third last 1st 2nd 3rd".split()  # noqa: SIM905
+)
+CROP_SHARE, MOST_CUT = 0.5, 0.25  # the latter from each side
+
+
+class View(NamedTuple):
+    crop_xyxy: tuple[float, float, float, float]
+    mirrored: bool
+
+    def of(self, photo: Image.Image, side: int) -> Image.Image:
+        """Squeezed to a square, so that no padding is needed."""
+        x1, y1, x2, y2 = np.multiply(self.crop_xyxy, 2 * photo.size).tolist()
+        picture = photo.resize((side, side), Image.Resampling.BILINEAR, (x1, y1, x2, y2))
+        return ImageOps.mirror(picture) if self.mirrored else picture
+
+
+WHOLE = View((0, 0, 1, 1), mirrored=False)
+
+
+def augment(
+    words: Sequence[str], box_xyxy: np.ndarray, random: np.random.Generator
+) -> tuple[View, Sequence[str], np.ndarray]:
+    """A view of the photo that has all of the box in it, with the phrase and the box to match."""
+    start, end = np.zeros(2), np.ones(2)
+    if random.random() < CROP_SHARE and PLACES.isdisjoint(words):
+        start = random.random(2) * box_xyxy[:2].clip(0, MOST_CUT)
+        end = 1 - random.random(2) * (1 - box_xyxy[2:]).clip(0, MOST_CUT)
+    x1, y1, x2, y2 = (box_xyxy - np.tile(start, 2)) / np.tile(end - start, 2)
+    view = View((start[0], start[1], end[0], end[1]), mirrored=random.random() < 0.5)
+    if view.mirrored:
+        return view, [MIRRORED.get(word, word) for word in words], np.array([1 - x2, y1, 1 - x1, y2])
+    return view, words, np.array([x1, y1, x2, y2])

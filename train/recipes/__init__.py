@@ -1,0 +1,89 @@
+"""Recipes: every setting that decides a run's weights."""
+
+import tomllib
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from arca.cache.errors import ArcaError, unknown
+from arca.cache.files import PathLike
+from arca.cache.records import Record
+from arca.train.recipes.arca import ArcaRecipe
+from arca.train.recipes.base import Recipe
+from arca.train.recipes.plaed import PlaedRecipe
+
+__all__ = ["RECIPES", "AnyRecipe", "ArcaRecipe", "PlaedRecipe", "Recipe", "parse_assignments", "resolve_recipe"]
+
+AnyRecipe = ArcaRecipe | PlaedRecipe
+
+RECIPES: dict[str, AnyRecipe] = {
+    "default": ArcaRecipe(
+        made_phrases=4,
+        width=128,
+        attention_layers=0,
+        dropout=0,
+        colour_cue=True,
+        box_cue=True,
+        relation_width=32,
+        geometry_width=16,
+        attribute_text="sentence",
+        cosine_scale=60,
+        prior=True,
+        contrast="bag",
+        joint_contrast=True,
+        epochs=0,
+        learning_rate=2e-3,
+        warmup_epochs=1.0,
+    ),
+    "paper": ArcaRecipe(),
+    "plaed": PlaedRecipe(
+        made_phrases=4,
+        cells=8,
+        word_vectors=True,
+        state_dropout=0.5,
+        fine_tune=False,
+        width=64,
+        attention_heads=2,
+        hidden_width=128,
+        dropout=0,
+        focus=True,
+        epochs=0,
+        batch_size=32,
+        learning_rate=2e-3,
+        warmup_epochs=1.0,
+        weight_decay=0.05,
+        max_gradient_norm=1.0,
+    ),
+    "plaed-paper": PlaedRecipe(),
+}
+
+
+def resolve_recipe(
+    name: str,
+    config: PathLike | None = None,
+    settings: Mapping[str, Any] | None = None,
+    extension: type[Record] = Record,
+    **shortcuts: Any,
+) -> AnyRecipe:
+    """The named recipe, then the TOML file's settings, then `settings`, then the shortcuts that are not None."""
+    if name not in RECIPES:
+        raise unknown("recipe", name, RECIPES)
+    recipe = RECIPES[name]
+    if config:
+        try:
+            from_file = tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
+        except (OSError, ValueError) as error:
+            raise ArcaError(f"{config} cannot be read as UTF-8 TOML: {error}") from None
+        recipe = recipe.changed(from_file, str(config), extension)
+    given = {key: value for key, value in shortcuts.items() if value is not None}
+    return recipe.changed(dict(settings or {}) | given, extension=extension)
+
+
+def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
+    settings = {}
+    for assignment in assignments:
+        key, equals, value = assignment.partition("=")
+        if not equals:
+            raise ArcaError(f"--set takes KEY=VALUE, not '{assignment}'.")
+        settings[key.strip()] = value.strip()
+    return settings
