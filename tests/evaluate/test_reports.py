@@ -103,7 +103,7 @@ def test_misses_are_divided_by_cause(scene_run, tmp_path):
     val = scenes.generate(train=0, val=30)
     val[0].rows[0] = dataclasses.replace(val[0].rows[0], bbox=(0, 0, 400, 200))
     cache = Cache(scenes.write_cache(tmp_path / "cache", val))
-    judged = verdicts.judge(Run(scene_run), cache, cache.expressions, None, torch.device("cpu"))
+    judged = verdicts.judge(Run(scene_run), cache, cache.expressions, tmp_path, None, torch.device("cpu"))
     expected = [verdicts.UNCOVERED]
     for row in range(1, 60):
         scene, chosen = val[row // 2], judged.predictions.anchors[row]

@@ -72,11 +72,9 @@ def test_a_grid_is_ranked_written_out_and_its_best_can_be_fitted(scene_cache, tm
     ).read_bytes()
 
 
-def test_the_cache_is_read_once(scene_cache, tmp_path, monkeypatch):
-    shards, read = [], ShardFolder.read
-    monkeypatch.setattr(
-        ShardFolder, "read", lambda self, shard, table: shards.append(shard) or read(self, shard, table)
-    )
+def test_the_cache_is_verified_once(scene_cache, tmp_path, monkeypatch):
+    shards, verify = [], ShardFolder.verified_files
+    monkeypatch.setattr(ShardFolder, "verified_files", lambda self, shard: shards.append(shard) or verify(self, shard))
     sweep(scene_cache, out=tmp_path, seeds=3, **QUICK)
     assert len(shards) == len(set(shards)) == 6
 
@@ -145,7 +143,8 @@ def test_a_search_prunes_and_resumes(scene_cache, tmp_path, epochs_trained, monk
             sweep(scene_cache, **options)
     rows = sweep(scene_cache, **options)["settings"]
     assert len(rows) == 8
-    assert epochs_trained.count(1) == 9  # the one that was cut short, again
+    assert epochs_trained[:9] == [1, 2, 3, 4, 1, 2, 3, 4, 1]  # the one that was cut short goes on
+    assert epochs_trained.count(1) == 8
     assert [row["note"] for row in rows] == [""] * 3 + ["pruned"] * 5
     assert epochs_trained.count(4) == sum(not row["note"] for row in rows)
     assert all(row["values"]["prototypes"] in range(2, 10) for row in rows)

@@ -26,7 +26,12 @@ def _float32(monkeypatch):
 
 
 def settings(models, detector="detr", expert="dinov2"):
-    names = {"detector": str(models[detector]), "experts": [str(models[expert])], "words": str(models["bert"])}
+    folder, *part = expert.partition(":")
+    names = {
+        "detector": str(models[detector]),
+        "experts": ["".join([str(models[folder]), *part])],
+        "words": str(models["bert"]),
+    }
     if detector.startswith("yolov3"):
         names |= {"detector": "yolov3", "detector_weights": models[detector]}
     return choose_preset("default", size=96, top_k=5, **names).settings()
@@ -42,13 +47,16 @@ def test_a_detector_keeps_its_contract(models, family):
     assert 0 <= found.objectness.min() <= found.objectness.max() <= 1
     assert chosen.family == family
     assert found.classes.max() < len(chosen.classes)
-    assert_close(tuple(detector.detect(photos[1:])), tuple(column[1:] for column in found), atol=1e-3, rtol=1e-3)
+    second = tuple(column if column is None else column[1:] for column in found)
+    assert_close(tuple(detector.detect(photos[1:])), second, atol=1e-3, rtol=1e-3)
     assert detector.detect([noise_photo(0, (900, 2))]).features.isfinite().all()
 
 
 @pytest.mark.parametrize("family", [*experts.REGISTRY.families, "timm-vit", "timm-channels-last"])
 def test_an_experts_grid_covers_the_whole_photo(models, family):
-    expert = experts.REGISTRY.load(settings(models, expert=family).experts[0], CPU)
+    expert = experts.REGISTRY.load(settings(models, expert=family).experts[0].model_copy(update={"size": 336}), CPU)
+    if family == "detr":  # a seeded encoder spreads any change evenly
+        expert.model.encoder.layers = torch.nn.ModuleList()
     plain = Image.new("RGB", (500, 250), "gray")
     marked = plain.copy()
     marked.paste("red", (450, 0, 500, 50))  # where a centre crop would not look
