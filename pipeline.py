@@ -239,7 +239,9 @@ def sweep_command(
         vary=parse_space(vary), settings=parse_assignments(assignments), datasets=datasets or None, **options
     )
     (_print_json if as_json else print_sweep)(result)
-    click.echo(f"To fit the best: --config {shlex.quote(str(Path(options['out'], 'best.toml')))}", err=True)
+    flags = {key: options[key] for key in ("recipe", "labels", "images", "extension") if options[key]}
+    again = [f"--{key}={value}" for key, value in (flags | {"config": Path(options["out"], "best.toml")}).items()]
+    click.echo(f"To fit the best: {shlex.join(['arca', 'fit', options['cache'], *again])} --out RUN", err=True)
 
 
 @main.command("inspect")

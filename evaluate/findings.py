@@ -6,7 +6,7 @@ from dataclasses import dataclass
 @dataclass(frozen=True)
 class Thing:
     bbox: tuple[float, float, float, float]  # x, y, width, height in the pixels of the photo as displayed
-    score: float  # from 0 to 1: how likely the phrase means this rather than another anchor or, for PLAED, at all
+    score: float  # how sure the head is that the phrase means this rather than something else, from 0 to 1
     class_name: str | None  # the detector's, if it has classes
 
 

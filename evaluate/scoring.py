@@ -12,11 +12,12 @@ from arca.evaluate.exposure import exposure
 from arca.evaluate.grounding import examples_for, ground
 from arca.evaluate.metrics import Outcomes, covered, percent
 from arca.evaluate.prediction_files import score_predictions
-from arca.evaluate.truth import scorable_rows, val_rows
+from arca.evaluate.truth import scorable_rows
 from arca.extract.devices import pick_device
 from arca.train.data import AnchorExamples
 from arca.train.heads import AnyExamples, Head
 from arca.train.model import Arca
+from arca.train.rows import val_rows
 from arca.train.runs import Run
 
 

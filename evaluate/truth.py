@@ -5,11 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from arca.cache import ArcaError, Cache
+from arca.cache import ArcaError
 from arca.cache.files import PathLike
 from arca.cache.reader import select
 from arca.cache.tables import TRAIN, VAL, Expressions
-from arca.train.recipes import Recipe
 
 logger = logging.getLogger(__name__)
 
@@ -39,9 +38,3 @@ def scorable_rows(
             f'"split": "{VAL}", then run extract-features again. {remedy}'
         )
     return rows.take(rows.has_true_box)
-
-
-def val_rows(cache: Cache, recipe: Recipe) -> Expressions:
-    """Of the data sets that the recipe trains on."""
-    rows = cache.select(datasets=recipe.datasets)
-    return rows.take(rows.splits == VAL)

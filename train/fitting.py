@@ -18,6 +18,7 @@ from arca.cache.records import differences
 from arca.cache.settings import FeatureSettings
 from arca.cache.tables import PADDING, Expressions
 from arca.extract.devices import pick_device
+from arca.extract.photos import require_present
 from arca.extract.ranks import ALONE, Ranks
 from arca.train.data import AnchorExamples, number_words
 from arca.train.epochs import EpochCallback, follow, lead
@@ -29,7 +30,7 @@ from arca.train.made_phrases import looks_english, speaker_for
 from arca.train.plaed.data import LivePhotos
 from arca.train.plaed.labels import with_boxes
 from arca.train.recipes import AnyRecipe, ArcaRecipe, PlaedRecipe, resolve_recipe
-from arca.train.rows import right_anchors, training_rows
+from arca.train.rows import right_anchors, training_rows, val_rows
 from arca.train.runs import CODE_SHA256, Run, RunRecord
 
 logger = logging.getLogger(__name__)
@@ -65,6 +66,8 @@ def fit(
     )
     declared = settings_of(extension_file)
     resolved = resolve_recipe(recipe, config, settings, declared, epochs=epochs, seed=seed, datasets=datasets)
+    if images and not fine_tunes(resolved):
+        raise ArcaError("This recipe reads the cache alone. --images goes with --recipe plaed-paper.")
     where = pick_device(device)
     if ranks.leads:
         DiskFolder(out).require_no_writer()
@@ -84,7 +87,7 @@ class Fit:
         labels: PathLike | None = None,
         images: PathLike | None = None,
     ) -> None:
-        _require_fitting_options(recipe, extension, labels, images)
+        _require_fitting_options(recipe, extension, labels)
         self.cache, features, folder = cache, _features(cache, recipe), photo_folder(recipe, images)
         rows, self.held_out = training_rows(cache, recipe)
         vocabulary, boxes, annotated = [], None, 0
@@ -95,6 +98,8 @@ class Fit:
             vocabulary = cache.words.words[np.setdiff1d(rows.tokens, PADDING)].tolist()
         material = Material.from_cache(cache, rows, features.experts, folder)
         assert material.anchors
+        if folder:  # or else scoring them would fail, an epoch from now
+            require_present(cache.photos_of(val_rows(cache, recipe))[0], folder)
         speaker = speaker_for(cache, rows, material.anchors, recipe.made_phrases)
         if not speaker and not rows.has_phrase.any():
             raise ArcaError(
@@ -146,15 +151,11 @@ class Fit:
         return torch.random.fork_rng([device] if device.type == "cuda" else [])
 
 
-def _require_fitting_options(
-    recipe: AnyRecipe, extension: ExtensionFile | None, labels: PathLike | None, images: PathLike | None
-) -> None:
+def _require_fitting_options(recipe: AnyRecipe, extension: ExtensionFile | None, labels: PathLike | None) -> None:
     if isinstance(recipe, ArcaRecipe) and labels:
         raise ArcaError("ARCA learns without boxes. --labels goes with --recipe plaed or plaed-paper.")
     if isinstance(recipe, PlaedRecipe) and extension:
         raise ArcaError("An extension's hooks are ARCA's. --extension goes with --recipe default or paper.")
-    if images and not fine_tunes(recipe):
-        raise ArcaError("This recipe reads the cache alone. --images goes with --recipe plaed-paper.")
 
 
 def _features(cache: Cache, recipe: AnyRecipe) -> FeatureSettings:
@@ -165,7 +166,7 @@ def _features(cache: Cache, recipe: AnyRecipe) -> FeatureSettings:
     elif fine_tunes(recipe):
         features = features.with_experts(features.experts[:1])
     if isinstance(recipe, PlaedRecipe) and not (features.text.states and features.experts):
-        raise ArcaError(f"PLAED needs grids and token states, which {cache.path} lacks. Extract with --preset plaed.")
+        raise ArcaError("PLAED needs grids and token states, and this cache has none. Make one with --preset plaed.")
     return features
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from arca.cache import ArcaError, Cache
 from arca.cache.boxes import hits
 from arca.cache.files import digest
-from arca.cache.tables import TRAIN, Anchors, Expressions
+from arca.cache.tables import TRAIN, VAL, Anchors, Expressions
 from arca.train.recipes import ArcaRecipe, Recipe
 
 logger = logging.getLogger(__name__)
@@ -28,9 +28,15 @@ def training_rows(cache: Cache, recipe: Recipe) -> tuple[Expressions, Expression
     if count < 2:
         raise ArcaError(
             f"The split '{TRAIN}' of {cache.path} gives {count} photos to train on. "
-            "Training contrasts photos, so it needs at least 2: add rows, and run extract-features again."
+            "A fit needs at least 2: add rows, and run extract-features again."
         )
     return rows.take((first <= ranks) & (ranks < first + count)), rows.take(ranks < first)
+
+
+def val_rows(cache: Cache, recipe: Recipe) -> Expressions:
+    """Of the data sets that the recipe trains on."""
+    rows = cache.select(datasets=recipe.datasets)
+    return rows.take(rows.splits == VAL)
 
 
 def right_anchors(

@@ -17,11 +17,12 @@ from arca.evaluate.sweeps.ranking import Outcomes, on_all_splits, ranked
 from arca.evaluate.sweeps.space import Range, Setting, Space, Variants, check_space, grid, one_at_a_time
 from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Bench, Trial, code_of
 from arca.evaluate.sweeps.workers import Crew, default_workers
-from arca.evaluate.truth import scorable_rows, val_rows
+from arca.evaluate.truth import scorable_rows
 from arca.extract.devices import pick_device
 from arca.extract.ranks import Ranks
 from arca.train.extensions import load_extension, settings_of
 from arca.train.recipes import AnyRecipe, PlaedRecipe, resolve_recipe
+from arca.train.rows import val_rows
 
 logger = logging.getLogger(__name__)
 

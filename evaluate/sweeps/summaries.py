@@ -46,7 +46,7 @@ def _write_table(path: Path, result: Mapping[str, Any]) -> None:
 
 
 def _write_recipe(path: Path, recipe: AnyRecipe) -> None:
-    """All of it, so that it gives the same fit on top of any named recipe. JSON's values are TOML's too."""
+    """All of it, so that it gives the same fit on any recipe of its model. JSON's values are TOML's too."""
     settings = {key: value for key, value in recipe.settings().items() if key not in ("seed", "held_out_share")}
     publish(path, "".join(f"{key} = {json.dumps(value, ensure_ascii=False)}\n" for key, value in settings.items()))
 

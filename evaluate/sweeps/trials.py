@@ -19,13 +19,13 @@ from arca.cache.records import Record
 from arca.evaluate.grounding import examples_for, ground
 from arca.evaluate.metrics import percent
 from arca.evaluate.retrieval import retrieval_score
-from arca.evaluate.truth import val_rows
 from arca.train.data import AnchorExamples
 from arca.train.extensions import load_extension
 from arca.train.fitting import Fit
 from arca.train.heads import Head
 from arca.train.model import Arca
 from arca.train.recipes import AnyRecipe
+from arca.train.rows import val_rows
 from arca.train.runs import Run
 
 ACCURACY, RETRIEVAL = "accuracy", "retrieval"

@@ -5,11 +5,14 @@ import pytest
 import torch
 from PIL import Image
 
-from arca.cache import ArcaError
+from arca.cache import ArcaError, Cache
 from arca.evaluate import score_splits
+from arca.extract.ranks import ALONE
 from arca.train import fit
+from arca.train.fitting import Fit
 from arca.train.plaed.augmentation import augment
 from arca.train.plaed.backbones import Backbones
+from arca.train.recipes import RECIPES
 from arca.train.runs import Run
 from project import TINY_TUNING, noise_photo
 
@@ -74,6 +77,9 @@ def test_a_photo_that_changed_or_went_is_named(project):
     noise_photo(99).save(project.photos / "1.png")
     with pytest.raises(ArcaError, match=r"1\.png has changed"):
         tune(project, "run")
+    (project.photos / "5.png").unlink()
+    with pytest.raises(ArcaError, match=r"(?s)1 of 2 photos are missing.*5\.png"):
+        tune(project, "run")
     (project.photos / "1.png").unlink()
     with pytest.raises(ArcaError, match=r"(?s)1 of 4 photos are missing.*1\.png"):
         tune(project, "run")
@@ -96,3 +102,28 @@ def test_a_crop_keeps_the_whole_target_and_its_box_follows():
         assert view.of(photo, 300).point(lambda value: value > 127).getbbox() == pytest.approx(300 * box, abs=1)
         cropped += view.crop_xyxy != (0, 0, 1, 1)
     assert 5 < cropped < 15
+
+
+@pytest.mark.parametrize("text", ["man right behind the dog", "orange at 3 o clock"])
+def test_what_a_flip_would_falsify_is_not_flipped(text):
+    box = np.array([0.1, 0.2, 0.4, 0.9])
+    assert not any(augment(text.split(), box, np.random.default_rng(seed))[0].mirrored for seed in range(20))
+
+
+@pytest.mark.parametrize(
+    ("text", "variants"), [("left dog", {"left dog", "right dog"}), ("Hund links", {"hund links"})]
+)
+def test_a_batchs_pictures_phrases_and_boxes_change_together(project, text, variants):
+    for row in project.rows:
+        photo = Image.new("RGB", (100, 50), (0, int(row["image"][0]), 0))
+        photo.paste("red", (10, 10, 40, 30))
+        photo.save(project.photos / row["image"])
+        row |= {"text": text, "bbox": [10, 10, 30, 20]}
+    recipe, random = RECIPES["plaed-paper"].changed(TINY_TUNING), np.random.default_rng(0)
+    examples = Fit(Cache(project.extract_grids()), recipe, None, CPU, images=project.photos).examples
+    batch, targets = examples.step(examples.draw(np.arange(8)), random, ALONE)
+    for photo, words, box in zip(batch.own_photo, batch.phrases, targets.boxes_xyxy, strict=True):
+        red = batch.pictures[photo].getchannel("R").point(lambda value: value > 127).getbbox()
+        assert red == pytest.approx((64 * box).tolist(), abs=1)
+        assert ("right" in words) == (red[0] > 32)
+    assert set(map(" ".join, batch.phrases)) == variants

@@ -2,6 +2,8 @@
 
 import dataclasses
 import json
+import shlex
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,9 +14,12 @@ import scenes
 from arca.cache import ArcaError, Cache
 from arca.evaluate import label, score_splits
 from arca.evaluate.grounding import examples_for
+from arca.extract.ranks import ALONE
 from arca.train import fit
+from arca.train.fitting import Fit
 from arca.train.plaed import losses
 from arca.train.plaed.data import Targets
+from arca.train.plaed.focus import commit
 from arca.train.plaed.model import Guesses
 from arca.train.recipes import RECIPES
 from arca.train.runs import Run
@@ -89,7 +94,7 @@ def test_the_box_loss_is_5_l1_and_2_giou():
     # IoUs of 0.5 and 0 weigh 1.5 and 2 at the end, and labels count by their scores.
     late = losses.plaed_losses(guesses, Targets(true_xyxy, torch.ones(2)), recipe, progress=1)
     assert late["l1"].item() == pytest.approx(5 * (1.5 * 0.2 + 2 * 1.3) / 3.5)
-    doubted = losses.plaed_losses(guesses, Targets(true_xyxy, torch.tensor([0.9, 0.1])), recipe, progress=0)
+    doubted = losses.plaed_losses(guesses, Targets(true_xyxy, torch.tensor([1.8, 0.2])), recipe, progress=0)
     assert doubted["l1"].item() == pytest.approx(5 * (0.9 * 0.2 + 0.1 * 1.3))
 
 
@@ -111,14 +116,48 @@ def test_self_training_sees_no_annotated_box_and_no_val_row(grid_cache, tmp_path
 def test_rows_without_a_label_are_left_out(grid_cache, tmp_path):
     row = scenes.generate(train=1, val=0)[0].rows[0]
     (labels := tmp_path / "one.jsonl").write_text(json.dumps({"image": row.image, "text": row.text, "bbox": row.bbox}))
-    record = Run(fit_plaed(grid_cache, tmp_path / "run", {"made_phrases": 0}, labels=labels)).record
-    assert (record.expressions, record.boxes_trained_on) == (1, 1)
+    for made, photos in [(0, 1), (2, 60)]:
+        run = Run(fit_plaed(grid_cache, tmp_path / str(made), {"made_phrases": made}, labels=labels))
+        assert (run.record.expressions, run.record.boxes_trained_on, len(run.photo_ids())) == (1, 1, photos)
+
+
+def test_a_batchs_targets_are_the_labels_by_their_scores_and_then_the_made_phrases_anchors(grid_cache, tmp_path):
+    some = scenes.generate(train=2, val=0)
+    given = [{"image": each.name, "text": each.rows[0].text, "bbox": [40, 50, 80, 100]} for each in some]
+    lines = (json.dumps(row | {"score": score}) + "\n" for row, score in zip(given, (0.1, 0.3), strict=True))
+    (labels := tmp_path / "labels.jsonl").write_text("".join(lines))
+    examples, random = Fit(Cache(grid_cache), RECIPES["plaed"], None, CPU, labels).examples, np.random.default_rng(0)
+    draw = examples.draw(np.array([2, 0]), random)
+    batch, targets = examples.step(draw, random, ALONE)
+    made = [some[photo].boxes_xyxy[anchor] for photo, anchor in zip([1] * 4 + [0] * 4, draw.made_anchors, strict=True)]
+    np.testing.assert_allclose(
+        targets.boxes_xyxy * torch.tensor(2 * scenes.SIZE), [[40, 50, 120, 150]] * 2 + made, 1e-5
+    )
+    assert targets.weights.tolist() == pytest.approx([1.5, 0.5] + [1] * 8)
+    assert batch.own_photo.tolist() == [0, 1] + [0] * 4 + [1] * 4
+    assert batch.has_states.tolist() == [True] * 2 + [False] * 8
+
+
+def test_the_command_that_a_sweep_suggests_fits_its_best_trial(arca, grid_cache, tmp_path):
+    labels = label(fit(grid_cache, out=tmp_path / "teacher", settings=scenes.SMALL, epochs=1), out=tmp_path / "l.jsonl")
+    flags = "--recipe=plaed", "--labels", labels, "--epochs=1", "--vary=width=8", "--workers=1", "--json"
+    result = arca("sweep", grid_cache, "--out", tmp_path / "my sweep", *flags)
+    arca(*shlex.split(result.stderr.partition("To fit the best: arca ")[2])[:-1], tmp_path / "best")
+    assert weights(tmp_path / "best") == weights(Path(json.loads(result.stdout)["settings"][0]["trials"][0]["run"]))
+
+
+def test_a_box_between_two_candidates_is_not_given():
+    small, large = [0.0, 0.0, 0.1, 0.1], [0.5, 0.5, 1.0, 1.0]
+    focus = commit(torch.tensor([[0.4, 0.2, 0.2, 0.2]]).log(), torch.tensor([[small, large, large, large]]))
+    assert focus.softmax(1)[0].tolist() == pytest.approx([0, 1 / 3, 1 / 3, 1 / 3], abs=1e-6)
 
 
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
-        ({"text": "something else"}, "No row of"),
+        ({"text": "something else"}, "No train row of"),
+        ({"split": "val"}, "No train row of"),
+        ({"score": 0}, "a score above 0"),
         ({"score": 80}, "from 0 to 1"),
         ({"bbox": [500, 0, 300, 300]}, "do not fit their photo"),
     ],

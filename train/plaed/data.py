@@ -38,7 +38,7 @@ class GridBatch(NamedTuple):
 
 class Targets(NamedTuple):
     boxes_xyxy: Tensor  # [B, 4] as fractions of the photo
-    weights: Tensor  # [B] how far each box is trusted
+    weights: Tensor  # [B] how far each box is trusted; 1 on average over a fit
 
 
 class Labels(NamedTuple):

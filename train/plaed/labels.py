@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from arca.cache import ArcaError, Cache
-from arca.cache.tables import PADDING, Expressions
+from arca.cache.tables import PADDING, TRAIN, Expressions
 from arca.extract.annotations import read_annotations
 from arca.extract.matching import match_boxes
 from arca.extract.true_boxes import MAX_OVERHANG
@@ -20,13 +20,16 @@ logger = logging.getLogger(__name__)
 def with_boxes(cache: Cache, rows: Expressions, file: Path | None, recipe: PlaedRecipe) -> tuple[Expressions, Labels]:
     """The rows to train on. With a file, the cache's own boxes go unseen.
 
-    A row that has no box loses its phrase, and keeps its photo for phrases to be made on.
+    A row that has no box loses its phrase, and keeps its photo only if phrases are to be made on it.
     """
     if file:
         rows = _from_file(cache, rows, file)
-    has_box = rows.has_phrase & ~np.isnan(rows.boxes_xyxy[:, 0])
+    if ((rows.box_scores < 0) | (rows.box_scores > 1)).any():
+        raise ArcaError(f"The scores in {file or cache.path} weight their boxes, so they should be from 0 to 1.")
+    weights = np.nan_to_num(rows.box_scores, nan=1) ** recipe.label_power
+    has_box = rows.has_phrase & ~np.isnan(rows.boxes_xyxy[:, 0]) & (weights > 0)
     if file and not has_box.any():
-        raise ArcaError(f"No row of {file} has a bbox, and the image and text of a train row of {cache.path}.")
+        raise ArcaError(f"No train row of {file} has a bbox, a score above 0, and a photo and text of {cache.path}.")
     if not has_box.any():
         raise ArcaError(
             f"PLAED learns from boxes, and the train rows of {cache.path} have none. ARCA can supply them: fit "
@@ -35,16 +38,14 @@ def with_boxes(cache: Cache, rows: Expressions, file: Path | None, recipe: Plaed
         )
     if lacking := int((rows.has_phrase & ~has_box).sum()):
         logger.warning(f"{lacking:,} of {rows.has_phrase.sum():,} train phrases have no box, and are left out.")
-    if ((rows.box_scores < 0) | (rows.box_scores > 1)).any():
-        raise ArcaError(f"The scores in {file or cache.path} weight their boxes, so they should be from 0 to 1.")
-    rows = replace(rows, tokens=np.where(has_box[:, None], rows.tokens, PADDING))
-    weights = np.nan_to_num(rows.box_scores, nan=1) ** recipe.label_power
-    return rows, Labels(rows.boxes_xyxy, weights.astype(np.float32))
+    kept = has_box | bool(recipe.made_phrases)
+    rows = replace(rows, tokens=np.where(has_box[:, None], rows.tokens, PADDING)).take(kept)
+    return rows, Labels(rows.boxes_xyxy, (weights / weights[has_box].mean()).astype(np.float32)[kept])
 
 
 def _from_file(cache: Cache, rows: Expressions, file: Path) -> Expressions:
-    photos = cache.photos
-    boxes_xyxy, scores = match_boxes(read_annotations([file]), rows, photos.names.tolist(), photos.sizes.tolist())
+    photos, offered = cache.photos, [row for row in read_annotations([file]) if row.split == TRAIN]
+    boxes_xyxy, scores = match_boxes(offered, rows, photos.names.tolist(), photos.sizes.tolist())
     fractions = boxes_xyxy / np.tile(photos.sizes[rows.photos], 2)
     if (outside := np.flatnonzero((np.abs(fractions - 0.5) > 0.5 + MAX_OVERHANG).any(1))).size:
         raise ArcaError(

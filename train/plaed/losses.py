@@ -13,9 +13,9 @@ FOCUS_CELLS = 6  # nearest the middle, which learn the box too
 
 def plaed_losses(guesses: Guesses, targets: Targets, recipe: PlaedRecipe, progress: float) -> dict[str, Tensor]:
     """The weighted terms whose sum is the loss. `progress` goes from 0 to 1 during a fit."""
-    true_xyxy, trust = targets.boxes_xyxy, targets.weights / targets.weights.mean().clamp(min=1e-6)
+    true_xyxy = targets.boxes_xyxy
     overlap = iou(guesses.boxes_xyxy.detach(), true_xyxy)
-    weights = trust * informativeness(overlap, recipe.informative_samples * progress)
+    weights = targets.weights * informativeness(overlap, recipe.informative_samples * progress)
     terms = {name: (weights * term).mean() for name, term in regression(guesses.boxes_xyxy, true_xyxy, recipe).items()}
     if guesses.focus is None or guesses.cell_boxes_xyxy is None:  # then a head of its own gives the confidence
         terms["confidence"] = (guesses.confidence - (overlap > IOU_THRESHOLD).float()).square().mean()

@@ -22,7 +22,7 @@ class Guesses(NamedTuple):
     """Boxes are fractions of the photo."""
 
     boxes_xyxy: Tensor  # [B, 4]
-    confidence: Tensor  # [B] the chance that the box is right
+    confidence: Tensor  # [B] from 0 to 1
     focus: Tensor | None  # [B, G]
     cell_boxes_xyxy: Tensor | None  # [B, G, 4] the box as each cell sees it
 

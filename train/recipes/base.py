@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import (
+    AfterValidator,
     BeforeValidator,
     Field,
     JsonValue,
@@ -28,7 +29,10 @@ def _split_names(names: Any) -> Any:
     return names
 
 
-Names = Annotated[tuple[str, ...], BeforeValidator(_split_names)]  # on the command line: a+b, or none
+# On the command line: a+b, or none.
+Names = Annotated[
+    tuple[str, ...], BeforeValidator(_split_names), AfterValidator(lambda names: (*dict.fromkeys(names),))
+]
 
 
 class Recipe(Record):

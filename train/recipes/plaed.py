@@ -15,7 +15,7 @@ class PlaedRecipe(Recipe):
     # Inputs
     cells: int = Field(20, ge=1, le=64)
     word_vectors: bool = False
-    state_dropout: float = Field(0.0, ge=0, le=1)
+    state_dropout: float = Field(0.0, ge=0, lt=1)
 
     # Fine-tuning
     fine_tune: bool = True
