@@ -12,6 +12,10 @@ class ArcaError(Exception):
     """A problem that the user can fix. The message names the cause and the remedy."""
 
 
+class StorageError(ArcaError):
+    """A full disk, a store that is away, or damage. It is no setting's fault, and passes once it is mended."""
+
+
 def listing(items: Sequence[object]) -> str:
     """The first few items as indented lines, to end a message with."""
     lines = [*items[:SHOWN], f"and {len(items) - SHOWN:,} more"] if len(items) > SHOWN else items

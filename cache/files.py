@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable
 from pathlib import Path
 
-from arca.cache.errors import ArcaError
+from arca.cache.errors import ArcaError, StorageError
 
 PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
@@ -34,7 +34,7 @@ def write_durably(path: Path, content: bytes) -> None:
     except OSError as error:
         if error.errno not in NO_ROOM:
             raise
-        raise ArcaError(
+        raise StorageError(
             f"There is no room to write {path} ({error.strerror}). All that was stored before is intact: "
             "make room, and run the same command again."
         ) from error

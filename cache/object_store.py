@@ -13,7 +13,7 @@ from uuid import uuid4
 
 import fsspec
 
-from arca.cache.errors import ArcaError
+from arca.cache.errors import ArcaError, StorageError
 from arca.cache.folders import LOCK, SINGLE_FILE, ByteRange, Files, Folder
 
 HEARTBEAT_SECONDS, DEAD_AFTER_SECONDS = 1.0, 10.0
@@ -53,14 +53,15 @@ class ObjectStore(Folder):
         with self._reaching(), suppress(FileNotFoundError):
             keys = [key for key in self._store.find(self._key(name)) if not key.endswith("/")]
             paths = [str(PurePosixPath(key).relative_to(self._key(name))) for key in keys]
-            return dict(zip(paths, self._fetch(keys, None, None), strict=True))
+            return {
+                path: content for path, content in zip(paths, self._fetch(keys, None, None), strict=True) if content
+            }
         return {}
 
     def read_ranges(self, ranges: Sequence[ByteRange]) -> list[bytes]:
         files, starts, stops = map(list, zip(*ranges, strict=True))
-        with self._reaching(), suppress(FileNotFoundError):
+        with self._reaching():
             return self._fetch(list(map(self._key, files)), starts, stops)
-        return [b""] * len(ranges)
 
     def write(self, name: str, files: Files) -> None:
         self._require_lease()
@@ -128,9 +129,9 @@ class ObjectStore(Folder):
     def _fetch(self, keys: list[str], starts: Any, stops: Any) -> list[bytes]:
         pieces = self._store.cat_ranges(keys, starts, stops) if keys else []
         for piece in pieces:
-            if isinstance(piece, Exception):
+            if isinstance(piece, Exception) and not isinstance(piece, FileNotFoundError):
                 raise piece
-        return pieces
+        return [b"" if isinstance(piece, FileNotFoundError) else piece for piece in pieces]
 
     def _key(self, name: str) -> str:
         return str(PurePosixPath(self._root, name))
@@ -140,7 +141,7 @@ class ObjectStore(Folder):
         try:
             yield
         except Exception as error:  # each store's client has its own
-            raise ArcaError(
+            raise StorageError(
                 f"The object store of {self} failed: {error}. All that was stored before is intact. Check the bucket, "
                 "the endpoint and the keys, then run the same command again."
             ) from error

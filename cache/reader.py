@@ -48,7 +48,7 @@ class Cache:
             self.expressions = self.as_annotated.take(self.as_annotated.photos >= 0)
             logger.warning(
                 f"{len(self.as_annotated) - len(self.expressions):,} rows of {self.path} are left out, as their photos "
-                "could not be decoded. score-splits counts them as misses, and inspect names the photos."
+                "could not be decoded. Scores count them as misses, and inspect names the photos."
             )
 
     @property
@@ -57,7 +57,8 @@ class Cache:
 
     def select(self, splits: Iterable[str] = (), datasets: Iterable[str] = ()) -> Expressions:
         """The rows of these splits and data sets, in their order. Naming none means all."""
-        return select(self.expressions, self.path, splits, datasets)
+        rows = select(self.as_annotated, self.path, splits, datasets)
+        return rows.take(rows.photos >= 0) if self.unreadable_photos else rows
 
     def photos_of(self, rows: Expressions) -> tuple[Photos, np.ndarray]:
         """The rows' distinct photos in order of appearance, and each row's number among them."""

@@ -1,12 +1,17 @@
 """How other ranks add to a cache. Only the writer changes the manifest, so they leave it a note of their shards."""
 
+import json
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Self
+from uuid import uuid4
 
 from pydantic import TypeAdapter
 
 from arca.cache.files import digest
 from arca.cache.folders import SINGLE_FILE, Folder
+from arca.cache.settings import FeatureSettings
 from arca.cache.shards import Shard, ShardFolder
 from arca.cache.tables import Features
 
@@ -14,27 +19,41 @@ RECEIPTS = "receipts"
 RECEIPT = TypeAdapter(dict[str, Shard])
 
 
+@dataclass(frozen=True)
 class Receipts:
-    def __init__(self, shards: ShardFolder) -> None:
-        self.shards, self.folder = shards, shards.cache
+    """Their names tell the settings and the job: a rank may outlive its leader, and write beside the next one."""
 
-    @staticmethod
-    def are_in(folder: Folder) -> bool:
-        return bool(folder.names(RECEIPTS))
+    shards: ShardFolder
+    settings: str
+    job: str
+
+    @classmethod
+    def of_new_job(cls, shards: ShardFolder, settings: FeatureSettings) -> Self:
+        made_with = digest([json.dumps(settings.identity(), sort_keys=True), shards.format.suffix])
+        return cls(shards, made_with[:8], uuid4().hex[:8])
+
+    @property
+    def folder(self) -> Folder:
+        return self.shards.cache
 
     def add(self, tables: Mapping[str, Features]) -> None:
         if tables:
             content = RECEIPT.dump_json({key: self.shards.write(key, table) for key, table in tables.items()})
-            self.folder.write(f"{RECEIPTS}/{digest([content])[:16]}.json", {SINGLE_FILE: content})
+            name = f"{self.settings}-{self.job}-{digest([content])[:16]}.json"
+            self.folder.write(f"{RECEIPTS}/{name}", {SINGLE_FILE: content})
 
-    def read(self) -> dict[str, dict[str, Shard]]:
+    def read(self, *, of_any_job: bool) -> dict[str, dict[str, Shard]]:
         """By name. One that is damaged lists nothing."""
         receipts: dict[str, dict[str, Shard]] = {}
-        for name in (name for name in self.folder.names(RECEIPTS) if name.endswith(".json")):
-            receipts[name] = {}
-            with suppress(KeyError, ValueError):
-                receipts[name] = RECEIPT.validate_json(self.folder.read(f"{RECEIPTS}/{name}")[SINGLE_FILE])
+        for name in self.names():
+            if name.startswith(f"{self.settings}-{'' if of_any_job else self.job}") and name.endswith(".json"):
+                receipts[name] = {}
+                with suppress(KeyError, ValueError):
+                    receipts[name] = RECEIPT.validate_json(self.folder.read(f"{RECEIPTS}/{name}")[SINGLE_FILE])
         return receipts
+
+    def names(self) -> list[str]:
+        return self.folder.names(RECEIPTS)
 
     def discard(self, names: Iterable[str]) -> None:
         for name in names:

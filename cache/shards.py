@@ -5,7 +5,7 @@ from typing import Annotated, TypeVar
 
 from pydantic import Field
 
-from arca.cache.errors import ArcaError
+from arca.cache.errors import StorageError
 from arca.cache.files import PARTIAL, PathLike, digest
 from arca.cache.folders import Files, Folder, folder_at
 from arca.cache.formats import shard_format
@@ -27,7 +27,7 @@ class Shard(Record):
         return f"{SHARDS}/{self.name}"
 
 
-class DamagedShardError(ArcaError):
+class DamagedShardError(StorageError):
     def __init__(self, path: str) -> None:
         super().__init__(path)
         self.path = path

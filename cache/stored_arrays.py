@@ -11,6 +11,7 @@ from typing import Any, Self
 from zlib import crc32
 
 import numpy as np
+from tqdm import tqdm
 
 from arca.cache.folders import ByteRange, Folder
 from arca.cache.shards import DamagedShardError, Shard, ShardFolder, T
@@ -74,7 +75,7 @@ class StoredArray:
 def index_shards(folder: ShardFolder, shards: Sequence[Shard], table: type[T]) -> T:
     """Verify the shards, and join them into a table whose float16 columns are `StoredArray`s."""
     with ThreadPoolExecutor(READERS) as pool:
-        parts = list(pool.map(partial(_index, folder), shards))
+        parts = list(tqdm(pool.map(partial(_index, folder), shards), "verify", len(shards), delay=2, leave=False))
     joined = {
         name: (StoredArray.join if isinstance(column, StoredArray) else np.concatenate)([part[name] for part in parts])
         for name, column in parts[0].items()

@@ -7,6 +7,7 @@ from contextlib import contextmanager, suppress
 from typing import Any, Self
 
 import numpy as np
+from tqdm import tqdm
 
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike, is_url
@@ -46,7 +47,7 @@ class CacheWriter:
             manifest = manifest or Manifest(
                 store=store or ("zarr" if is_url(folder.path) else "hdf5"), settings=settings
             )
-            if not (manifest.features or Receipts.are_in(folder)):  # nothing was computed yet, so nothing binds us
+            if not manifest.features:  # nothing was computed yet, so nothing binds us
                 surveyed = manifest.surveyed if store in (None, manifest.store) else ()
                 manifest = Manifest(store=store or manifest.store, settings=settings, surveyed=surveyed)
             conflicts = manifest.stored.conflicts(settings)
@@ -61,7 +62,7 @@ class CacheWriter:
     def __init__(self, folder: Folder, manifest: Manifest, settings: FeatureSettings) -> None:
         self.folder, self.manifest = folder, manifest
         self.shards = ShardFolder(folder, manifest.store)
-        self.receipts = Receipts(self.shards)
+        self.receipts = Receipts.of_new_job(self.shards, settings)
         # An expert keeps the name under which it was first cached, even if its folder is renamed.
         names = {expert.key: expert.name for expert in manifest.stored.experts}
         named = {
@@ -70,10 +71,12 @@ class CacheWriter:
         self.settings = settings.with_experts(named.values())
         self.stored_ids: dict[str, set[str]] = defaultdict(set)
         self.anchor_boxes: dict[str, np.ndarray] = {}
-        keys = sorted(manifest.features, key=lambda key: key != ANCHORS)
-        kept = {key: tuple(shard for shard in manifest.features[key] if self._adopt({key: shard})) for key in keys}
+        listed = [(key, shard) for key, shards in manifest.features.items() for shard in shards]
+        in_order = tqdm(sorted(listed, key=lambda each: each[0] != ANCHORS), "verify", delay=2, leave=False)
+        whole = {shard for key, shard in in_order if self._adopt({key: shard})}
+        kept = {key: tuple(filter(whole.__contains__, shards)) for key, shards in manifest.features.items()}
         self.manifest = manifest.model_copy(update={"features": kept})
-        self.add({})
+        self._list({}, self.receipts.read(of_any_job=True))
 
     def missing(self, photo_id: str) -> tuple[str, ...]:
         """The keys of the features that this photo still needs."""
@@ -93,10 +96,12 @@ class CacheWriter:
 
     def add(self, tables: Mapping[str, Features]) -> None:
         """Store these, and list them together with whatever other ranks have stored meanwhile."""
-        added = [{key: self.shards.write(key, table) for key, table in tables.items()}]
+        shards = {key: self.shards.write(key, table) for key, table in tables.items()}
         self._note(tables)
-        receipts = self.receipts.read()
-        added += filter(self._adopt, receipts.values())
+        self._list(shards, self.receipts.read(of_any_job=False))
+
+    def _list(self, own: Mapping[str, Shard], receipts: Mapping[str, Mapping[str, Shard]]) -> None:
+        added = [own, *filter(self._adopt, receipts.values())]
         features = dict(self.manifest.features)
         for key, shard in (pair for shards in added for pair in shards.items()):
             features[key] = (*features.get(key, ()), shard)
@@ -115,6 +120,7 @@ class CacheWriter:
         )
         earlier = tuple(each for each in self.settings.lacks(self.manifest.stored) if self.stored_ids[each.key])
         self._commit(contents=contents, settings=self.settings, earlier_experts=earlier, surveyed=())
+        self.receipts.discard(self.receipts.names())
         self.shards.keep_only(self.manifest.shards())
 
     def _adopt(self, shards: Mapping[str, Shard]) -> bool:

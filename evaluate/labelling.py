@@ -38,7 +38,9 @@ def label(
     model, source = fitted.load_model(where, extension), fitted.open_cache(cache)
     rows = source.select(splits)
     if not (rows := rows.take(rows.has_phrase)):
-        raise ArcaError(f"{source.path} has photos but no phrases. Run extract-features with an annotation file.")
+        raise ArcaError(
+            f"{source.path} has no phrases on readable photos to label. Run extract-features with an annotation file."
+        )
     predictions = ground(model, examples_for(fitted.record, source, rows, where, images))
     columns = {
         "image": source.photos.names[rows.photos].tolist(),

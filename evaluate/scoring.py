@@ -12,7 +12,7 @@ from arca.evaluate.exposure import exposure
 from arca.evaluate.grounding import examples_for, ground
 from arca.evaluate.metrics import Outcomes, covered, percent
 from arca.evaluate.prediction_files import score_predictions
-from arca.evaluate.truth import scorable_rows
+from arca.evaluate.truth import scorable_rows, unreadable_in_val
 from arca.extract.devices import pick_device
 from arca.train.data import AnchorExamples
 from arca.train.heads import AnyExamples, Head
@@ -69,9 +69,9 @@ class ValScores:
             rows = val_rows(cache, run.record.recipe)
             rows = rows.take(rows.has_true_box)
             self._val = (examples_for(run.record, cache, rows, device), rows.boxes_xyxy) if rows else None
-            self._run = run
+            self._run, self._misses = run, unreadable_in_val(cache, run.record.recipe)
         if self._val is None:
             return {}
         examples, true_xyxy = self._val
         predictions = ground(model, examples, exact=epoch == model.recipe.epochs)  # the last agrees with score-splits
-        return {"val_accuracy": percent(hits(predictions.boxes_xyxy, true_xyxy))}
+        return {"val_accuracy": percent(np.pad(hits(predictions.boxes_xyxy, true_xyxy), (0, self._misses)))}

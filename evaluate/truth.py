@@ -5,10 +5,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from arca.cache import ArcaError
+from arca.cache import ArcaError, Cache
 from arca.cache.files import PathLike
 from arca.cache.reader import select
 from arca.cache.tables import TRAIN, VAL, Expressions
+from arca.train.recipes import Recipe
 
 logger = logging.getLogger(__name__)
 
@@ -38,3 +39,9 @@ def scorable_rows(
             f'"split": "{VAL}", then run extract-features again. {remedy}'
         )
     return rows.take(rows.has_true_box)
+
+
+def unreadable_in_val(cache: Cache, recipe: Recipe) -> int:
+    """The rows that count as misses, beside `val_rows`."""
+    rows = select(cache.as_annotated, cache.path, datasets=recipe.datasets)
+    return int(((rows.splits == VAL) & (rows.photos < 0) & rows.has_true_box).sum())

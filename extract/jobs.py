@@ -1,13 +1,19 @@
 """Dividing the photos that lack features into pieces of work."""
 
-from collections import defaultdict
-from typing import NamedTuple
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from arca.cache.errors import ArcaError
+from arca.cache.folders import Folder
 from arca.cache.settings import ANCHORS
-from arca.cache.tables import Photos, distinct
+from arca.cache.tables import Photos, Table, distinct
 from arca.cache.writer import CacheWriter
+
+logger = logging.getLogger(__name__)
 
 MOST_PHOTOS = 16
 
@@ -37,3 +43,26 @@ def plan(writer: CacheWriter, photos: Photos, ranks: int) -> list[Job]:
             boxes_xyxy = None if ANCHORS in keys else np.stack([writer.anchor_boxes[ids[row]] for row in some])
             jobs.append(Job(photos.take(np.array(some)), keys, boxes_xyxy))
     return jobs
+
+
+class Demand(NamedTuple):
+    """What a whole job will store."""
+
+    photos: Counter[str]  # by key
+    other_bytes: int
+
+    @classmethod
+    def of(cls, jobs: Sequence[Job], other_bytes: int) -> Self:
+        return cls(sum((Counter(dict.fromkeys(job.keys, len(job.photos))) for job in jobs), Counter()), other_bytes)
+
+    def require_space(self, cache: Folder, sample: Mapping[str, Table]) -> None:
+        """The models' widths are known only once they have run, so the estimate is from the first photo."""
+        each = {key: sum(array.nbytes for array in vars(table).values()) / len(table) for key, table in sample.items()}
+        needed, free = self.other_bytes + sum(self.photos[key] * each[key] for key in each), cache.free_bytes()
+        estimate = f"The features need about {needed / 1e6:,.1f} MB"
+        if needed > free:
+            raise ArcaError(
+                f"{estimate}, and the disk of {cache} has {free / 1e6:,.1f} MB free. "
+                "Make room, or choose another --out."
+            )
+        logger.info(f"{estimate}.")

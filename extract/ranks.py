@@ -3,8 +3,11 @@
 import atexit
 import os
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
+from functools import cache
+from threading import Event, Thread
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import numpy as np
@@ -28,6 +31,16 @@ class Ranks:
         if "TORCHELASTIC_RUN_ID" not in os.environ:
             return cls()
         return cls(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+
+    @classmethod
+    @cache
+    def joined(cls) -> Self:
+        """Meet the other ranks. A command does this first, as only then is one rank's failure noticed by the rest."""
+        ranks = cls.from_torchrun()
+        if ranks.count > 1:
+            end_with_parent(os.getppid())
+            ranks._talk(_connect)
+        return ranks
 
     @property
     def leads(self) -> bool:
@@ -88,17 +101,44 @@ class Ranks:
     def _talk(self, exchange: Callable[[Any], object]) -> None:
         if self.count == 1:
             return
-        import torch
         import torch.distributed as group
 
         try:
-            if not group.is_initialized():
-                has_nccl = group.is_nccl_available() and torch.cuda.is_available()
-                group.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo", timeout=PATIENCE)
-                atexit.register(group.destroy_process_group)
             exchange(group)
         except RuntimeError as error:
             raise ArcaError(f"Rank {self.rank} lost touch with another, whose message tells why. ({error})") from error
 
 
 ALONE = Ranks()
+
+
+def _connect(group: Any) -> None:
+    import torch
+
+    if not group.is_initialized():
+        has_nccl = group.is_nccl_available() and torch.cuda.is_available()
+        group.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo", timeout=PATIENCE)
+        atexit.register(group.destroy_process_group)
+    # An extracting rank talks to no one until its share is done, so it would not notice that the job is gone.
+    meeting_place = group.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
+    _end_unless(lambda: meeting_place.num_keys() >= 0)
+
+
+@cache
+def end_with_parent(parent: int) -> None:
+    """A parent that is killed cannot stop its workers. They would work on, and keep their locks and their memory."""
+    _end_unless(lambda: os.getppid() == parent)
+
+
+def _end_unless(is_alive: Callable[[], bool]) -> None:
+    def watch() -> None:
+        with suppress(RuntimeError):
+            while is_alive() and not exiting.wait(1):
+                pass
+        if not exiting.is_set():
+            os._exit(1)
+
+    exiting = Event()
+    (thread := Thread(target=watch, daemon=True)).start()
+    atexit.register(thread.join, 5)
+    atexit.register(exiting.set)  # runs first

@@ -13,15 +13,13 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from arca.cache import ArcaError
-from arca.cache.folders import Folder
 from arca.cache.receipts import Receipts
 from arca.cache.settings import FeatureSettings
 from arca.cache.tables import AnchorFeatures
 from arca.cache.writer import CacheWriter
 from arca.extract.devices import reuse_freed_memory
 from arca.extract.encoder import PhotoEncoder
-from arca.extract.jobs import Job
+from arca.extract.jobs import Demand, Job
 from arca.extract.photos import UnreadablePhotoError, load_surveyed
 from arca.extract.ranks import Ranks
 
@@ -48,6 +46,7 @@ def compute_features(
     images: Path,
     device: torch.device,
     ranks: Ranks,
+    demand: Demand | None,
 ) -> dict[str, str]:
     """Store this rank's jobs' features. Returns what is wrong with each photo that could not be decoded, by id."""
     reuse_freed_memory()
@@ -56,7 +55,7 @@ def compute_features(
     encoder, total = PhotoEncoder(settings, {job.keys for job in jobs}, device), sum(len(job.photos) for job in jobs)
     failures: dict[str, str] = {}
     unsaved: list[Outcome] = []
-    space_checked, unsaved_photos, unsaved_bytes = False, 0, 0
+    unsaved_photos = unsaved_bytes = 0
     started = saved_at = time.perf_counter()
     outcomes = _on_all_cores(lambda job: _run(job, encoder, images), jobs)
     try:
@@ -66,9 +65,9 @@ def compute_features(
                 unsaved_photos, unsaved_bytes = unsaved_photos + outcome.photos, unsaved_bytes + outcome.bytes
                 failures |= outcome.failures
                 bar.update(outcome.photos)
-                if outcome.tables and not space_checked:
-                    _require_space(store.folder, outcome, total * ranks.count)
-                    space_checked = True
+                if outcome.tables and demand:
+                    demand.require_space(store.folder, outcome.tables)
+                    demand = None
                 full = unsaved_photos >= SHARD_PHOTOS or unsaved_bytes >= SHARD_BYTES
                 if full or time.perf_counter() - saved_at > SHARD_SECONDS:
                     _save(store, unsaved)
@@ -92,17 +91,6 @@ def _run(job: Job, encoder: PhotoEncoder, folder: Path) -> Outcome:
     return Outcome(
         len(job.photos), encoder(keys, photos, list(images.values()), boxes_xyxy) if images else {}, failures
     )
-
-
-def _require_space(cache: Folder, first: Outcome, photos: int) -> None:
-    """The models' widths are known only once they have run, so the estimate is from the first photo."""
-    needed, free = first.bytes / (first.photos - len(first.failures)) * photos, cache.free_bytes()
-    estimate = f"{photos:,} photos need about {needed / 1e6:,.1f} MB"
-    if needed > free:
-        raise ArcaError(
-            f"{estimate}, and the disk of {cache} has {free / 1e6:,.1f} MB free. Make room, or choose another --out."
-        )
-    logger.info(f"{estimate}.")
 
 
 def _save(store: CacheWriter | Receipts, unsaved: list[Outcome]) -> None:

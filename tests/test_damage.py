@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from arca.cache import ArcaError, Cache
-from arca.evaluate import score_splits
 from arca.extract import workers
 from arca.train import fit
 from project import features_of, snapshot
@@ -53,4 +52,17 @@ def test_damage_in_the_middle_of_a_streaming_fit_stops_it(project, monkeypatch, 
         fit(project.cache, out=project.root / "run", epochs=2, on_epoch=spoil)
     project.extract()
     resumed, unbroken = (fit(project.cache, out=project.root / name, epochs=2) for name in ("run", "unbroken"))
-    assert score_splits(resumed) == score_splits(unbroken)
+    assert (resumed / "weights.safetensors").read_bytes() == (unbroken / "weights.safetensors").read_bytes()
+
+
+def test_a_checkpoint_with_a_flipped_byte_in_its_notes_is_not_resumed(scene_cache, tmp_path):
+    def interrupt(run, model, epoch):
+        if epoch == 2:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(scene_cache, out=tmp_path, epochs=2, on_epoch=interrupt)
+    checkpoint = tmp_path / "checkpoint.safetensors"
+    checkpoint.write_bytes(checkpoint.read_bytes().replace(b"[{", b"[z", 1))
+    with pytest.raises(ArcaError, match=r"checkpoint\.safetensors is damaged"):
+        fit(scene_cache, out=tmp_path, epochs=2)

@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from arca.cache import ArcaError, Cache
-from arca.evaluate import inspect, score_splits
+from arca.evaluate import inspect, score_splits, sweep
+from arca.evaluate.sweeps.space import Range
 from arca.train import fit
 from project import snapshot
 from scenes import SMALL
@@ -58,3 +59,16 @@ def test_weights_that_do_not_fit_are_not_taken_for_a_finished_run(scene_cache, t
         fit(scene_cache, out=tmp_path, settings=SMALL, epochs=2)
     assert not inspect(tmp_path)["finished"]
     assert score_splits(fit(scene_cache, out=tmp_path, settings=SMALL, epochs=2))["splits"]["val"]["expressions"] == 24
+
+
+@pytest.mark.parametrize("room", [20, 20_000])  # for part of the search's journal, and for all but the weights
+def test_a_search_goes_on_once_there_is_room(scene_cache, tmp_path, room):
+    options = {"vary": {"learning_rate": Range(1e-4, 1e-2)}, "trials": 3, "settings": SMALL, "epochs": 1, "workers": 1}
+    sweep(scene_cache, out=tmp_path, **options | {"trials": 1})
+    with pytest.raises((ArcaError, OSError), match="too large"), files_of_at_most(room + _journal_bytes(tmp_path)):
+        sweep(scene_cache, out=tmp_path, **options)
+    assert [row["note"] for row in sweep(scene_cache, out=tmp_path, **options)["settings"]] == [""] * 3
+
+
+def _journal_bytes(folder):
+    return next(folder.glob("trials/search-*.log")).stat().st_size

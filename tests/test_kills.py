@@ -61,10 +61,10 @@ def test_a_search(arca, scene_cache, tmp_path):
     command = ["sweep", scene_cache, *SETTINGS, "--epochs=10", "--vary=learning_rate=1e-4..1e-2", "--trials=4"]
     command += ["--workers=1", "--out", tmp_path]
     kill([ARCA, *command], signal.SIGKILL, lambda: len(list(tmp_path.glob("trials/*/metrics.jsonl"))) > 1)
-    (done,) = tmp_path.glob("trials/*/trial.json")
-    before = done.read_bytes()
+    done = {path: path.read_bytes() for path in tmp_path.glob("trials/*/trial.json")}
+    assert 0 < len(done) < 4
     assert arca(*command).exit_code == 0
-    assert done.read_bytes() == before
+    assert {path: path.read_bytes() for path in done} == done
     assert len(list(tmp_path.glob("trials/*/run.json"))) == 4
 
 

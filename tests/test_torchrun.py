@@ -8,6 +8,7 @@ import torch
 
 import gradients
 from arca.cache import Cache
+from arca.cache.manifest import Manifest
 from arca.evaluate import inspect, score_splits
 from arca.train.runs import Run
 from processes import ARCA, EAGER, finish, run, start, succeed, torchrun, wait_until
@@ -15,24 +16,41 @@ from project import TINY_TUNING, features_of
 from scenes import SMALL, SMALL_PLAED
 
 SETTINGS = [f"--set={key}={value}" for key, value in SMALL.items()]
+WITNESS = """
+import sys
+from arca.train import Extension
+
+class Witness(Extension):
+    def losses(self, encoding, batch):
+        if not hasattr(self, "said"):
+            self.said = print("trained here", file=sys.stderr)
+        return {}
+"""
+
+
+def two_machines(*command, second=()):
+    """`second` is added to the second machine's command."""
+    *launch, no_python = torchrun(1)
+    nodes = [start(*launch, "--nnodes=2", f"--node-rank={n}", no_python, *command, *second * n) for n in (0, 1)]
+    return list(map(finish, nodes))
 
 
 def test_an_extraction_resumes_with_other_ranks_and_holds_what_one_process_makes(project):
-    for photo in range(6, 120):
+    for photo in range(6, 400):
         project.add_photo(photo)
     (project.photos / "7.png").write_bytes((project.photos / "7.png").read_bytes()[:100])
     command = project.command_line()
     process = start(*torchrun(2), *EAGER, *command)
-    wait_until(lambda: len(list(project.cache.glob("shards/anchors-*"))) > 12, process)
-    process.terminate()
+    wait_until(lambda: Manifest.is_in(project.cache) and len(Manifest.read(project.cache).shards()) > 12, process)
+    process.kill()  # torchrun alone: its ranks end by themselves, or `finish` would wait for them
     finish(process)
-    assert 0 < inspect(project.cache, verify=True)["stored_photos"] < 110
+    assert 0 < inspect(project.cache, verify=True)["stored_photos"] < 399
 
     resumed = run(*torchrun(3), ARCA, *command)
     assert "on rank 0 of 3" in resumed.stderr
     assert resumed.stderr.count("7.png: ") == 1
     assert resumed.returncode != 0
-    assert inspect(project.cache, verify=True)["stored_photos"] == 119
+    assert inspect(project.cache, verify=True)["stored_photos"] == 399
     assert run(ARCA, *command, "--out", project.root / "alone").returncode == 1
     np.testing.assert_equal(features_of(project.cache), features_of(project.root / "alone"))
     assert Cache(project.cache).manifest.contents == Cache(project.root / "alone").manifest.contents
@@ -68,14 +86,17 @@ def test_a_fit_on_two_ranks_makes_one_run(scene_cache, tmp_path):
 
 def test_two_machines_share_one_study(scene_cache, tmp_path):
     command = [ARCA, "sweep", scene_cache, *SETTINGS, "--epochs=1", "--vary=learning_rate=1e-4..1e-2", "--trials=4"]
-    *launch, no_python = torchrun(1)
-    nodes = [
-        start(*launch, "--nnodes=2", f"--node-rank={node}", no_python, *command, "--json", "--out", tmp_path)
-        for node in (0, 1)
-    ]
-    first, second = map(finish, nodes)
+    (extension := tmp_path / "witness.py").write_text(WITNESS)
+    first, second = two_machines(*command, "--extension", extension, "--json", "--out", tmp_path / "sweep")
     assert (first.returncode, second.returncode, second.stdout) == (0, 0, ""), first.stderr + second.stderr
     assert len(json.loads(first.stdout)["settings"]) == 4
-    (journal,) = tmp_path.glob("trials/search-*.log")
+    (journal,) = tmp_path.glob("sweep/trials/search-*.log")
     entries = [json.loads(line) for line in journal.read_text().splitlines()]
-    assert len({entry["worker_id"].rpartition("-")[2] for entry in entries if "trial_id" in entry}) == 2
+    assert sum("datetime_complete" in entry for entry in entries) == 4
+    assert [each.stderr.count("trained here") for each in (first, second)] == [2, 2]
+
+
+def test_a_mistake_on_one_machine_ends_the_other(scene_cache, tmp_path):
+    first, second = two_machines(ARCA, "fit", scene_cache, "--out", tmp_path, second=["--set=widht=8"])
+    assert "no setting 'widht'" in second.stderr
+    assert "Rank 0 lost touch" in first.stderr

@@ -10,6 +10,7 @@ from torch import Tensor
 from arca.cache import ArcaError
 from arca.cache.stored_arrays import StoredArray
 
+PIECE_BYTES = 2**28
 MEMORY_VARIABLE, DEFAULT_MEGABYTES = "ARCA_FEATURES_MB", 1000
 
 
@@ -20,8 +21,7 @@ class Columns:
         self.device, self.shapes = device, [array.shape for array in arrays]
         self.streams = sum(array.nbytes for array in arrays) > _room(device)
         self._arrays = [
-            array if self.streams and isinstance(array, StoredArray) else send(np.asarray(array), device)
-            for array in arrays
+            array if self.streams and isinstance(array, StoredArray) else _hold(array, device) for array in arrays
         ]
 
     def take(self, rows: np.ndarray) -> list[Tensor]:
@@ -33,6 +33,16 @@ class Columns:
 
 def send(array: np.ndarray | StoredArray, device: torch.device) -> Tensor:
     return torch.from_numpy(np.asarray(array)).to(device, non_blocking=True)
+
+
+def _hold(array: np.ndarray | StoredArray, device: torch.device) -> Tensor:
+    """A piece at a time, as a GPU may have more room than its host has for each rank."""
+    if isinstance(array, np.ndarray):
+        return send(array, device)
+    held, step = torch.empty(array.shape, dtype=torch.float16, device=device), max(1, PIECE_BYTES // array[:1].nbytes)
+    for start in range(0, len(array), step):
+        held[start : start + step] = send(array[start : start + step], device)
+    return held
 
 
 def _room(device: torch.device) -> float:

@@ -1,6 +1,7 @@
 """The `fit` command."""
 
 import logging
+import socket
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -59,16 +60,16 @@ def fit(
     For ARCA, `extension` is a Python file with a subclass of `Extension`.
     `on_epoch(run, model, epoch)` may return scores, which join that epoch's metrics. Returns the run's path.
     """
-    out, ranks, extension_file = (
-        local_path(out),
-        Ranks.from_torchrun(),
-        load_extension(extension) if extension else None,
-    )
+    ranks, out = Ranks.joined(), local_path(out)
+    extension_file = load_extension(extension) if extension else None
     declared = settings_of(extension_file)
     resolved = resolve_recipe(recipe, config, settings, declared, epochs=epochs, seed=seed, datasets=datasets)
     if images and not fine_tunes(resolved):
         raise ArcaError("This recipe reads the cache alone. --images goes with --recipe plaed-paper.")
     where = pick_device(device)
+    gpus = ranks.from_all([(socket.gethostname(), where.index)]) if where.type == "cuda" else []
+    if len(set(gpus)) < len(gpus):
+        raise ArcaError("Each rank of a fit needs a GPU of its own. Start fewer ranks, and leave out --device cuda:N.")
     if ranks.leads:
         DiskFolder(out).require_no_writer()
     Fit(Cache(cache), resolved, extension_file, where, labels, images).run(out, on_epoch, ranks)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -176,17 +177,18 @@ class Run:
 
 def _write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: str) -> None:
     on_host = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}  # ties must part
-    publish(path, save(on_host, {"checksum": _checksum(on_host), **notes}))
+    publish(path, save(on_host, {"checksum": _checksum(on_host, notes), **notes}))
 
 
 def _read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
     with suppress(SafetensorError), safe_open(path, "pt") as file:
         names, notes = file.keys(), file.metadata() or {}
         tensors = {name: file.get_tensor(name) for name in names}
-        if notes.get("checksum") == _checksum(tensors):
+        if notes.pop("checksum", None) == _checksum(tensors, notes):
             return tensors, notes
     raise ArcaError(f"{path} is damaged. Delete it, and run the same fit command again.")
 
 
-def _checksum(tensors: Mapping[str, Tensor]) -> str:
-    return digest(part for name in sorted(tensors) for part in (name, tensors[name].numpy().tobytes()))
+def _checksum(tensors: Mapping[str, Tensor], notes: Mapping[str, str]) -> str:
+    parts = (part for name in sorted(tensors) for part in (name, tensors[name].numpy().tobytes()))
+    return digest(chain(parts, *sorted(notes.items())))

@@ -57,7 +57,7 @@ def sweep(
     With `ablate`, one value changes at a time. With `trials`, Optuna draws that many settings, and may take a `Range`.
     Trials that `out` already holds are reused. Returns the table, best first, as `out`/sweep.json has it.
     """
-    out, space, where, ranks = local_path(out), dict(vary or {}), pick_device(device), Ranks.from_torchrun()
+    ranks, out, space, where = Ranks.joined(), local_path(out), dict(vary or {}), pick_device(device)
     _check(space, ablate, seeds=seeds, trials=trials, workers=workers)
     declared = settings_of(load_extension(extension) if extension else None)
     base = resolve_recipe(recipe, config, settings, declared, epochs=epochs, datasets=datasets)

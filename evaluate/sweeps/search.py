@@ -11,6 +11,7 @@ from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
 from arca.cache import ArcaError
+from arca.cache.errors import StorageError
 from arca.cache.files import digest
 from arca.evaluate.sweeps.space import Range, Setting, Space, Variants
 from arca.evaluate.sweeps.trials import Bench, PrunedError, Trial
@@ -47,6 +48,8 @@ class Search:
             trials = [self.bench.run(first, keep_going), *map(self.bench.run, others)]
         except PrunedError:
             trials = []
+        except StorageError:  # the trial stays open, so a rerun queues it again
+            raise
         except ArcaError as error:  # values that are fine alone may not go together
             trials = [Trial(error=str(error))]
         asked.set_user_attr("trials", [trial.model_dump() for trial in trials])
@@ -70,6 +73,9 @@ class Search:
         name = digest([self.base_digest, self.bench.rank_by, repr(self.space)])[:16]
         journal = self.bench.folder / f"search-{name}.log"
         lock: Any = FileLock(journal.with_suffix(".lock"))  # Optuna's own outlasts a holder that is killed
+        with lock, journal.open("a+b") as file:  # a full disk may have cut off its last entry
+            file.seek(0)
+            file.truncate(file.read().rfind(b"\n") + 1)
         return optuna.create_study(
             storage=JournalStorage(JournalFileBackend(str(journal), lock)),
             study_name=name,

@@ -14,11 +14,13 @@ from filelock import FileLock
 
 from arca.cache import ArcaError, Cache
 from arca.cache.boxes import hits
+from arca.cache.errors import StorageError
 from arca.cache.files import digest, publish
 from arca.cache.records import Record
 from arca.evaluate.grounding import examples_for, ground
 from arca.evaluate.metrics import percent
 from arca.evaluate.retrieval import retrieval_score
+from arca.evaluate.truth import unreadable_in_val
 from arca.train.data import AnchorExamples
 from arca.train.extensions import load_extension
 from arca.train.fitting import Fit
@@ -68,7 +70,7 @@ class Bench:
         try:
             with _quiet():
                 return self._run(recipe, keep_going)
-        except PrunedError:
+        except (PrunedError, StorageError):
             raise
         except Exception as error:  # whatever a setting or an extension causes, the other trials go on
             return Trial(error=str(error) if isinstance(error, ArcaError) else repr(error))
@@ -117,7 +119,7 @@ class Judge:
 
     def __init__(self, cache: Cache, fit: Fit, rank_by: str) -> None:
         rows = val_rows(cache, fit.record.recipe) or fit.held_out
-        self.rows = rows.take(rows.has_phrase)
+        self.rows, self.misses = rows.take(rows.has_phrase), unreadable_in_val(cache, fit.record.recipe)
         if (photos := len(cache.photos_of(self.rows)[0])) < (2 if rank_by == RETRIEVAL else 1):
             raise ArcaError(f"Trials would be ranked on the phrases of {photos} photos. Add phrases, or a val split.")
         self.examples = examples_for(fit.record, cache, self.rows, fit.examples.device)
@@ -133,11 +135,12 @@ class Judge:
             assert isinstance(model, Arca)
             assert isinstance(self.examples, AnchorExamples)
             return retrieval_score(model, self.examples)
-        return percent(hits(ground(model, self.examples).boxes_xyxy, self.rows.boxes_xyxy)[self.rows.has_true_box])
+        right = hits(ground(model, self.examples).boxes_xyxy, self.rows.boxes_xyxy)[self.rows.has_true_box]
+        return percent(np.pad(right, (0, self.misses)))
 
     def digest(self) -> str:
         boxes = np.nan_to_num(self.rows.boxes_xyxy) * self.rows.has_true_box[:, None]
-        return digest([self.examples.digest(), boxes.tobytes(), SCORING_SHA256])
+        return digest([self.examples.digest(), boxes.tobytes(), str(self.misses), SCORING_SHA256])
 
 
 def code_of(fit: Fit) -> str:

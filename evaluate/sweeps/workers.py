@@ -1,18 +1,15 @@
 """Running trials side by side. A light head cannot keep several cores, or a GPU, busy by itself."""
 
 import os
-import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
-from functools import cache
-from threading import Thread
 from typing import NamedTuple, TypeVar
 
 import torch
 from joblib import Parallel, delayed, parallel_config
 from tqdm import tqdm
 
-from arca.extract.ranks import Ranks
+from arca.extract.ranks import Ranks, end_with_parent
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -62,17 +59,5 @@ def side_by_side(
 
 def _numbered(parent: int, work: Callable[[Task], Result], number: int, task: Task) -> tuple[int, Result]:
     if parent != os.getpid():
-        _end_with(parent)
+        end_with_parent(parent)
     return number, work(task)
-
-
-@cache
-def _end_with(parent: int) -> None:
-    """A sweep that is killed cannot stop its workers. They would train on, and then keep their memory."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(1)
-        os._exit(1)
-
-    Thread(target=watch, daemon=True).start()

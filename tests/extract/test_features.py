@@ -12,8 +12,9 @@ import pytest
 from arca.cache import ArcaError, Cache
 from arca.cache.folders import DiskFolder
 from arca.cache.shards import ShardFolder
-from arca.evaluate import ValScores, inspect, label, score_splits
+from arca.evaluate import ValScores, inspect, label, score_splits, sweep
 from arca.extract import survey, workers
+from arca.extract.annotations import read_annotations
 from arca.extract.sources import Registry
 from arca.train import fit
 from arca.train.runs import Run
@@ -229,6 +230,19 @@ def test_corrupt_photos_cost_no_other_and_count_as_misses(arca, project, work):
     assert work()["photos"] == 2
 
 
+def test_a_fit_and_a_sweep_count_those_misses_too(project):
+    whole = Cache(project.extract())
+    run = fit(project.cache, out=project.root / "run", epochs=1)
+    for row, found in zip(project.rows, read_annotations([label(run, out=project.root / "labels.jsonl")]), strict=True):
+        row["bbox"] = found.bbox  # so that the run is right wherever it can be
+    (project.photos / whole.photos.names[5]).write_text("not a photo")
+    with pytest.raises(ArcaError, match="ready for use"):
+        project.extract()
+    again = Run(fit(project.cache, out=project.root / "again", epochs=1, on_epoch=ValScores()))
+    swept = sweep(project.cache, out=project.root / "sweep", epochs=1, workers=1)["settings"][0]["accuracy"]["mean"]
+    assert score_splits(run)["splits"]["val"]["accuracy"] == again.metrics()[0]["val_accuracy"] == swept == 50
+
+
 def test_a_folder_of_corrupt_photos_replaces_nothing(project):
     before = Cache(project.extract()).manifest
     for path in project.photos.iterdir():
@@ -306,7 +320,7 @@ def test_a_mistaken_option_is_named_and_binds_nothing(project, changes, message)
 def test_too_little_space_shows_at_the_first_photo(project, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=5000))
-        with pytest.raises(ArcaError, match="6 photos need about"):
+        with pytest.raises(ArcaError, match="The features need about"):
             project.extract()
     assert len(Cache(project.extract()).photos) == 6
 
