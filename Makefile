@@ -1,10 +1,14 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test
+.PHONY: bench demo test
 
 demo: .venv/installed
 	$(BIN)/arca demo --out demo
+
+# make bench MATERIAL=... WORK=...; see docs/benchmarks.md
+bench: .venv/installed
+	$(BIN)/python benchmarks/bench.py "$(MATERIAL)" "$(WORK)/mini" "$(WORK)" $(FLAGS)
 
 test: .venv/installed
 	$(BIN)/ruff check

@@ -15,7 +15,6 @@ from arca.cache.tables import strings
 from arca.evaluate.metrics import covered, percent
 from arca.extract.annotations import read_annotations
 from arca.extract.annotations.recognition import NoDatasetError, files_at
-from arca.train.runs import Run, RunRecord
 
 
 def inspect(path: PathLike, *, verify: bool = False) -> dict[str, Any]:
@@ -23,8 +22,11 @@ def inspect(path: PathLike, *, verify: bool = False) -> dict[str, Any]:
     if is_url(path) or Manifest.is_in(path):
         return _cache(path, verify)
     path = Path(path)
-    if RunRecord.is_in(path):
-        return _run(Run(path), verify)
+    if path.is_dir():
+        from arca.train.runs import RunRecord  # loads torch, which caches and annotation files are spared
+
+        if RunRecord.is_in(path):
+            return _run(path, verify)
     if not path.exists():
         raise ArcaError(f"{path} does not exist.")
     try:
@@ -87,7 +89,10 @@ def _counts(splits: np.ndarray, photos: np.ndarray, has_phrase: np.ndarray, has_
     return counts
 
 
-def _run(run: Run, verify: bool) -> dict[str, Any]:
+def _run(path: Path, verify: bool) -> dict[str, Any]:
+    from arca.train.runs import Run
+
+    run = Run(path)
     if verify:
         run.weights()
     record = run.record.model_dump(mode="json", exclude={"vocabulary", "widths"})

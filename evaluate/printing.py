@@ -8,8 +8,6 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from arca.evaluate.sweeps.summaries import as_text
-
 
 def print_scores(scores: Mapping[str, Any]) -> None:
     rows = []
@@ -51,6 +49,8 @@ def print_predictions(predictions: Sequence[Mapping[str, Any]]) -> None:
 
 
 def print_sweep(result: Mapping[str, Any]) -> None:
+    from arca.evaluate.sweeps.summaries import as_text  # loads torch
+
     keys, metrics, rows = result["varied"], result["metrics"], []
     for row in result["settings"]:
         values = [as_text(row["values"][key]) for key in keys]

@@ -10,7 +10,7 @@ from arca.cache.boxes import xywh_to_xyxy
 from arca.cache.errors import ArcaError
 from arca.cache.settings import FeatureSettings
 from arca.cache.tables import PADDING, Expressions, Words, strings
-from arca.extract.annotations import Row
+from arca.extract.annotations import Row, without_cycle_collection
 from arca.extract.text import vectors, wordings
 from arca.extract.text.spans import SubjectFinder
 from arca.extract.text.tokens import tokenize
@@ -28,6 +28,7 @@ def limit_photos(rows: Sequence[Row], limit: int) -> list[Row]:
     return [row for row in rows if row.image in kept]
 
 
+@without_cycle_collection()
 def tabulate(
     rows: Sequence[Row],
     photo_names: Sequence[str],
@@ -37,15 +38,16 @@ def tabulate(
 ) -> tuple[Expressions, Words]:
     """The cache's previous tables spare loading the word vectors and the parser, where the text is the same."""
     texts, settings = [row.text or "" for row in rows], features.text
-    phrases = tokenize(texts, settings.max_tokens, wordings.all_words(features.detector.classes))
+    made_words = wordings.all_words(features.detector.classes)
+    same_rows = known_rows if known_rows and known_rows.texts.tolist() == texts else None
+    if same_rows and known_words and made_words <= set(known_words.words.tolist()):
+        return expressions_of(rows, photo_names, same_rows.tokens, same_rows.subject_spans), known_words
+    phrases = tokenize(texts, settings.max_tokens, made_words)
     if known_words and known_words.words.tolist() == phrases.vocabulary:
         words = known_words
     else:
         words = Words(strings(phrases.vocabulary), vectors.REGISTRY.load(settings).vectors(phrases.vocabulary))
-    if known_rows and known_rows.texts.tolist() == texts:
-        spans = known_rows.subject_spans
-    else:
-        spans = SubjectFinder(settings.spans)(phrases.phrases)
+    spans = same_rows.subject_spans if same_rows else SubjectFinder(settings.spans)(phrases.phrases)
     if (tokens := phrases.tokens[phrases.tokens != PADDING]).size:
         unknown = np.count_nonzero(words.vectors, axis=1)[tokens] == 0
         if unknown.all():

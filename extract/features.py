@@ -17,7 +17,7 @@ from arca.cache.reader import Cache
 from arca.cache.tables import VAL, Expressions, Photos, Words
 from arca.cache.writer import CacheWriter, existing_manifest, previous_table
 from arca.extract.advice import advise
-from arca.extract.annotations import Row, read_annotations
+from arca.extract.annotations import Row, read_annotations, without_cycle_collection
 from arca.extract.annotations.corrections import is_unedited, with_val
 from arca.extract.expressions import limit_photos, tabulate
 from arca.extract.missing import add_missing, chosen_device, follow
@@ -88,6 +88,7 @@ def extract_features(
     return folder.path
 
 
+@without_cycle_collection()
 def _rows(
     annotations: PathLike | Iterable[PathLike], val: PathLike | None, images: Path, limit: int | None, out: Folder
 ) -> list[Row]:

@@ -4,7 +4,6 @@ import os
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -30,7 +29,7 @@ def locate_photos(rows: Sequence[Row], folder: Path) -> list[Row]:
     if unclear := sorted(f"{name}: {' or '.join(paths[:3])}" for (name, _), paths in found.items() if len(paths) > 1):
         raise ArcaError(f"Some names fit several photos in {folder}. Give a narrower --images.{listing(unclear)}")
     moved = {named: paths[0] for named, paths in found.items() if paths and paths[0] != named[0]}
-    return [replace(row, image=path) if (path := moved.get((row.image, row.published))) else row for row in rows]
+    return [row.on_file(path) if (path := moved.get((row.image, row.published))) else row for row in rows]
 
 
 def photo_key(name: str) -> int | str:

@@ -13,7 +13,7 @@ from processes import ARCA, run
 
 
 def capped():
-    resource.setrlimit(resource.RLIMIT_DATA, (1500 * 2**20,) * 2)
+    resource.setrlimit(resource.RLIMIT_DATA, (500 * 2**20,) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (20, 20))
 
 

@@ -85,9 +85,15 @@ def test_an_extraction_with_nothing_to_do_loads_no_model(project):
     assert not modules_loaded_by(project.command_line()) & {"torch", "transformers", "tokenizers", "huggingface_hub"}
 
 
-def test_phase_two_needs_no_model_library(scene_cache, tmp_path):
+def test_looking_into_a_cache_or_an_annotation_file_loads_no_torch(project):
+    assert "torch" not in modules_loaded_by(["inspect", project.extract()], ["inspect", project.annotations])
+
+
+def test_phase_two_needs_no_model_library(scene_cache, grid_cache, tmp_path):
     run = tmp_path / "run"
     commands = (
+        ["fit", grid_cache, "--out", tmp_path / "plaed", "--recipe=plaed", "--epochs", 1],
+        ["score-splits", tmp_path / "plaed"],
         ["fit", scene_cache, "--out", run, "--epochs", 1],
         ["score-splits", run],
         ["label", run, "--out", run / "l"],

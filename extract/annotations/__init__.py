@@ -1,8 +1,10 @@
 """Reading annotation files, in the project's own format or as the data sets were published, into rows."""
 
+import gc
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,11 +13,24 @@ from arca.cache.files import PathLike
 from arca.extract.annotations.recognition import files_at, read_file
 from arca.extract.annotations.rows import Row
 
-__all__ = ["Row", "read_annotations"]
+__all__ = ["Row", "read_annotations", "without_cycle_collection"]
 
 logger = logging.getLogger(__name__)
 
 
+@contextmanager
+def without_cycle_collection() -> Iterator[None]:
+    """Rows are millions of objects without cycles. Python would spend a third of the time searching them for some."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@without_cycle_collection()
 def read_annotations(paths: Iterable[PathLike]) -> list[Row]:
     """The rows of all files and data set folders, in order. A file that is named twice is read once."""
     files = {file.resolve(): file for path in paths for file in files_at(Path(path))}

@@ -3,6 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
+from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
@@ -43,6 +44,13 @@ class Row:
     scheme: str = ""  # who split the data set, where several have: unc, umd, google, berkeley
     photo_size: tuple[PositiveInt, PositiveInt] | None = None  # of the copy that the box was drawn on
 
+    def on_file(self, image: str) -> "Row":
+        """`dataclasses.replace` would validate all fields again, which takes seconds for a data set."""
+        row = object.__new__(Row)
+        for name in self.__slots__:
+            object.__setattr__(row, name, image if name == "image" else getattr(self, name))
+        return row
+
     @field_validator("text")
     @classmethod
     def _has_a_word(cls, text: str | None) -> str | None:
@@ -69,8 +77,7 @@ class Row:
     @field_validator("split")
     @classmethod
     def _one_spelling(cls, name: str) -> str:
-        name = _plain_name(name).casefold()
-        return SPELLINGS.get(re.sub(r"[\s_-]", "", name), name)
+        return _split_name(name)
 
     @field_validator("dataset")
     @classmethod
@@ -78,6 +85,13 @@ class Row:
         return _plain_name(name)
 
 
+@lru_cache
+def _split_name(name: str) -> str:
+    name = _plain_name(name).casefold()
+    return SPELLINGS.get(re.sub(r"[\s_-]", "", name), name)
+
+
+@lru_cache
 def _plain_name(name: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", name).split()).rstrip(".")
 

@@ -1,0 +1,81 @@
+"""Inputs of RefCOCO's size in each annotation format, and other large ones, made from refcoco-mini."""
+
+import csv
+import io
+import json
+import pickle
+import shutil
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import torch
+from PIL import Image
+
+from arca.cache import Cache
+from arca.extract.coco import coco_name
+from arca.extract.photos import file_id
+from synthetic import write_cache
+
+PHOTOS, PHRASES, VAL_SHARE, SIZE, BOX = 20_000, 142_000, 0.076, (96, 64), [10.0, 20.0, 30.0, 40.0]
+OTHER_OBJECTS = 54_000  # instances.json also lists those that no phrase is about
+
+
+def prepare(material, template, folder):
+    if (folder / "ready").exists():
+        return
+    shutil.rmtree(folder, ignore_errors=True)
+    for name in ("photos", "phone", "refcoco", "referit"):
+        (folder / name).mkdir(parents=True)
+    real = sorted((material / "refcoco-mini/unseen").iterdir())[:12]
+    for path in real:
+        Image.open(path).convert("RGB").resize((4000, 3000)).save(folder / "phone" / path.name, quality=92)
+    Image.open(real[0]).resize(SIZE).save(small := io.BytesIO(), "JPEG")
+    for number in range(PHOTOS):  # what follows a JPEG's end makes each file another photo
+        (folder / "photos" / f"{number:012}.jpg").write_bytes(small.getvalue() + b"%d" % number)
+    ids = [file_id(path) for path in sorted((folder / "photos").iterdir())]
+    write_cache(template, folder / "cache", PHOTOS, PHRASES, VAL_SHARE, ids)
+    write_cache(template, folder / "cache-x10", 10 * PHOTOS, 10 * PHRASES, VAL_SHARE)
+
+    random, texts = np.random.default_rng(0), Cache(template).select(["train"]).texts.tolist()
+    drawn = random.integers(len(texts), size=(PHRASES, 2)).tolist()
+    phrases = [f"{texts[first]} {texts[second].split()[0]}" for first, second in drawn]
+    _write_formats(folder, [(number % PHOTOS, text) for number, text in enumerate(phrases)])
+    crowd = ({"image": real[0].name, "text": text} for text in phrases[:5000])
+    (folder / "crowd.jsonl").write_text("".join(json.dumps(row) + "\n" for row in crowd))
+    (folder / "ready").touch()
+
+
+def _write_formats(folder, rows):
+    def write(name, content):
+        (folder / name).write_text(json.dumps(content))
+
+    size = dict(zip(("width", "height"), SIZE, strict=True))
+    own = [{"image": f"{photo:012}.jpg", "text": text, "bbox": BOX} for photo, text in rows]
+    (folder / "own.jsonl").write_text("".join(json.dumps(row) + "\n" for row in own))
+    with (folder / "own.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([["image", "text", *"xywh"], *([row["image"], row["text"], *BOX] for row in own)])
+
+    objects = [(rows[start][0], [text for _, text in rows[start : start + 3]]) for start in range(0, len(rows), 3)]
+    images = [{"id": photo, "file_name": coco_name(photo), **size} for photo in range(PHOTOS)]
+    masks = [{"id": n, "bbox": BOX, "segmentation": [[123.45] * 50]} for n in range(PHRASES + OTHER_OBJECTS)]
+    write("refcoco/instances.json", {"images": images, "annotations": masks})
+    refs = [
+        {"ann_id": n, "image_id": photo, "split": "val" if photo < VAL_SHARE * PHOTOS else "train"}
+        | {"sentences": [{"sent": text, "raw": text.upper(), "tokens": text.split()} for text in texts]}
+        for n, (photo, texts) in enumerate(objects)
+    ]
+    (folder / "refcoco/refs(unc).p").write_bytes(pickle.dumps(refs, 0))
+    write("refcoco.json", {"train": [{"iid": photo, "refs": texts, "bbox": BOX} for photo, texts in objects]})
+    torch.save([(coco_name(photo), "", BOX, text, []) for photo, text in rows], folder / "unc_train.pth")
+    write("refcoco_val.json", [{"img_id": coco_name(p)[:-4], "sents": text, "bbox": BOX, **size} for p, text in rows])
+    write("referit/referit_query_train.json", {f"{photo}_{n}": texts for n, (photo, texts) in enumerate(objects)})
+    write("referit/referit_bbox.json", {f"{photo}_{n}": BOX for n, (photo, _) in enumerate(objects)})
+    captions = [
+        {"id": n, "file_name": coco_name(photo), "caption": text, **size} for n, (photo, text) in enumerate(rows)
+    ]
+    boxes = [{"image_id": number, "bbox": BOX} for number in range(len(rows))]
+    write("finetune_refcoco_train.json", {"images": captions, "annotations": boxes})
+    shared = {"image_path": "coco", "bbox": BOX, "split": "train"}
+    table = pa.Table.from_pylist([{"image_id": photo, "captions": texts, **shared} for photo, texts in objects])
+    pq.write_table(table, folder / "refcoco.parquet")
