@@ -11,13 +11,13 @@ from arca.train.plaed.backbones import Backbones
 from arca.train.runs import Run
 from commands import arca
 
-PHOTOS, CPU = 2, torch.device("cpu")
+PHOTOS, REPEATS, CPU = 2, 20, torch.device("cpu")
 
 if __name__ == "__main__":
     arguments = argparse.ArgumentParser(description=__doc__)
     arguments.add_argument("material", type=Path, help="the folder that holds refcoco-mini/")
     arguments.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    arguments.add_argument("--epochs", default=60)
+    arguments.add_argument("--epochs", default=6)
     options = arguments.parse_args()
     data, device = options.material / "refcoco-mini", f"--device={options.device}"
     by_photo = {}
@@ -28,16 +28,25 @@ if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
         file, cache, run = (Path(scratch, name) for name in ("rows.jsonl", "cache", "run"))
         images = f"--images={data / 'photos'}"
-        file.write_text("".join(json.dumps(row) + "\n" for row in rows))
+        file.write_text(
+            "".join(json.dumps(row) + "\n" for row in rows * REPEATS)
+        )  # fewer, longer epochs save checkpoints
         arca("extract-features", file, images, "--out", cache, "--preset=plaed", device)
-        flags = "--recipe=plaed-paper", "--set=augment=false", "--epochs", options.epochs
+        flags = (
+            "--recipe=plaed-paper",
+            "--set=augment=false",
+            "--set=dropout=0",
+            "--set=batch_size=4",
+            "--epochs",
+            options.epochs,
+        )
         fit = arca("fit", cache, "--out", run, images, device, *flags)
         scores = arca("score-splits", run, "--split=train", "--json", device).json()["splits"]["train"]
         record, after = Run(run).record, Run(run).load_model(CPU).backbones.state_dict()
     before, moved = Backbones(record.features, record.recipe, CPU), {}
     for name, weights in before.named_parameters():
         moved.setdefault(name.partition(".")[0], []).append(not torch.equal(weights, after[name]))
-    figures = {key: scores[key] for key in ("expressions", "accuracy", "mean_iou")}
+    figures = {"phrases": len(rows), "accuracy": scores["accuracy"], "mean_iou": scores["mean_iou"]}
     figures |= {f"{name}_tensors_moved": f"{sum(each)} of {len(each)}" for name, each in moved.items()}
     print(
         json.dumps(figures | {"parameters": record.parameters, "seconds": round(fit.seconds), "peak_gb": fit.peak_gb})
