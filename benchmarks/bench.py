@@ -7,7 +7,6 @@ import tempfile
 from pathlib import Path
 
 from commands import arca, extract_refcoco_mini, parser, run
-from large_inputs import prepare
 
 MODULES = {"extract-features": "arca.extract", "fit": "arca.train"}
 POSITIONAL = ("annotations", "path", "run", "runs", "cache", "photo", "phrases")
@@ -90,7 +89,8 @@ if __name__ == "__main__":
     options = arguments.parse_args()
     options.work /= "large-inputs"
     extract_refcoco_mini(options)
-    prepare(options.material, options.cache, options.work)
+    # In a process of its own, as a child's peak memory starts from its parent's.
+    run(sys.executable, Path(__file__).with_name("large_inputs.py"), options.material, options.cache, options.work)
     print("| Command | Input | Seconds | As a call | Peak GB |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
         for (command, name, given), (_, _, again) in zip(

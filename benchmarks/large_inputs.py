@@ -5,6 +5,8 @@ import io
 import json
 import pickle
 import shutil
+import sys
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
@@ -79,3 +81,7 @@ def _write_formats(folder, rows):
     shared = {"image_path": "coco", "bbox": BOX, "split": "train"}
     table = pa.Table.from_pylist([{"image_id": photo, "captions": texts, **shared} for photo, texts in objects])
     pq.write_table(table, folder / "refcoco.parquet")
+
+
+if __name__ == "__main__":
+    prepare(*map(Path, sys.argv[1:]))

@@ -69,6 +69,7 @@ class CacheWriter:
             each.key: each.model_copy(update={"name": names.get(each.key, each.name)}) for each in settings.experts
         }
         self.settings = settings.with_experts(named.values())
+        self._photo_keys = (ANCHORS, *named)
         self.stored_ids: dict[str, set[str]] = defaultdict(set)
         self.anchor_boxes: dict[str, np.ndarray] = {}
         listed = [(key, shard) for key, shards in manifest.features.items() for shard in shards]
@@ -80,8 +81,7 @@ class CacheWriter:
 
     def missing(self, photo_id: str) -> tuple[str, ...]:
         """The keys of the features that this photo still needs."""
-        keys = (ANCHORS, *(expert.key for expert in self.settings.experts))
-        return tuple(key for key in keys if photo_id not in self.stored_ids[key])
+        return tuple(key for key in self._photo_keys if photo_id not in self.stored_ids[key])
 
     def known_photos(self) -> Photos | None:
         """The files that earlier extractions identified, finished or not."""

@@ -16,6 +16,8 @@ from arca.evaluate.metrics import covered, percent
 from arca.extract.annotations import read_annotations
 from arca.extract.annotations.recognition import NoDatasetError, files_at
 
+PIECE = 10_000  # rows at a time; each is compared with all K anchors
+
 
 def inspect(path: PathLike, *, verify: bool = False) -> dict[str, Any]:
     """What a cache, a run or an annotation file holds. `verify` also reads every shard, or the weights."""
@@ -60,7 +62,11 @@ def _cache(path: PathLike, verify: bool) -> dict[str, Any]:
 def _cached_splits(cache: Cache) -> dict[str, Any]:
     rows = cache.expressions
     photos, photo_of_row = cache.photos_of(rows)
-    reachable = covered(cache.stored_anchors(photos.ids).boxes_xyxy[photo_of_row], rows.boxes_xyxy)
+    anchors_xyxy, pieces = (
+        cache.stored_anchors(photos.ids).boxes_xyxy,
+        np.array_split(np.arange(len(rows)), 1 + len(rows) // PIECE),
+    )
+    reachable = np.concatenate([covered(anchors_xyxy[photo_of_row[some]], rows.boxes_xyxy[some]) for some in pieces])
     splits = _counts(rows.splits, rows.photos, rows.has_phrase, rows.has_true_box)
     for split, counts in splits.items():
         counts["recall_at_k"] = (
