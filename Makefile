@@ -15,7 +15,7 @@ test: .venv/installed
 	$(BIN)/ruff format --check
 	mkdir -p .typing && ln -sfn .. .typing/arca
 	$(BIN)/mypy
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

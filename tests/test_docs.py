@@ -45,7 +45,7 @@ def test_the_commands_run(arca, project, monkeypatch):
     Path("context.py").write_text(examples("sweeps.md", "python")[0])
     for command in [*commands("commands.md"), *commands("recipes.md"), *commands("sweeps.md")]:
         result = arca(*command)
-        assert result.exit_code == 0, result.stderr
+        assert result.exit_code == 0, (command, result.stderr)
 
 
 @pytest.mark.usefixtures("parser_model")

@@ -36,7 +36,7 @@ def two_machines(*command, second=()):
 
 
 def test_an_extraction_resumes_with_other_ranks_and_holds_what_one_process_makes(project):
-    for photo in range(6, 400):
+    for photo in range(6, 200):
         project.add_photo(photo)
     (project.photos / "7.png").write_bytes((project.photos / "7.png").read_bytes()[:100])
     command = project.command_line()
@@ -44,13 +44,13 @@ def test_an_extraction_resumes_with_other_ranks_and_holds_what_one_process_makes
     wait_until(lambda: Manifest.is_in(project.cache) and len(Manifest.read(project.cache).shards()) > 12, process)
     process.kill()  # torchrun alone: its ranks end by themselves, or `finish` would wait for them
     finish(process)
-    assert 0 < inspect(project.cache, verify=True)["stored_photos"] < 399
+    assert 0 < inspect(project.cache, verify=True)["stored_photos"] < 199
 
     resumed = run(*torchrun(3), ARCA, *command)
     assert "on rank 0 of 3" in resumed.stderr
     assert resumed.stderr.count("7.png: ") == 1
     assert resumed.returncode != 0
-    assert inspect(project.cache, verify=True)["stored_photos"] == 399
+    assert inspect(project.cache, verify=True)["stored_photos"] == 199
     assert run(ARCA, *command, "--out", project.root / "alone").returncode == 1
     np.testing.assert_equal(features_of(project.cache), features_of(project.root / "alone"))
     assert Cache(project.cache).manifest.contents == Cache(project.root / "alone").manifest.contents

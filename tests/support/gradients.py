@@ -23,6 +23,6 @@ def gradients(case, rows, ranks):
 
 
 if __name__ == "__main__":
-    ranks, cases = Ranks.from_torchrun(), json.loads(sys.argv[1])
+    ranks, cases = Ranks.joined(), json.loads(sys.argv[1])
     pairs = [[gradients(case, case["rows"], each) for each in (ranks, ALONE)] for case in cases]
     torch.save(pairs, Path(sys.argv[2], f"{ranks.rank}.pt"))
