@@ -81,18 +81,19 @@ class DiskFolder(Folder):
     path: Path
 
     def __init__(self, path: Path) -> None:
-        self.path = path
+        self.path = path  # as given, for messages
+        self._root = path.absolute()  # features are read later, perhaps by a worker in another directory
 
     @property
     def address(self) -> str:
-        return str(self.path.resolve())
+        return str(self._root.resolve())
 
     def names(self, within: str = "") -> list[str]:
-        folder = self.path / within
+        folder = self._root / within
         return sorted(entry.name for entry in folder.iterdir()) if folder.is_dir() else []
 
     def read(self, name: str) -> Files:
-        path = self.path / name
+        path = self._root / name
         # File managers and copying tools leave hidden files in folders.
         inside = [path] if path.is_file() else [file for file in path.rglob("[!.]*") if file.is_file()]
         with suppress(FileNotFoundError):
@@ -104,7 +105,7 @@ class DiskFolder(Folder):
         for name, group in groupby(ranges, key=lambda each: each.file):
             within_file = list(group)
             try:
-                with open(os.path.join(self.path, name), "rb") as file:  # noqa: PTH118, PTH123 - runs for every row
+                with open(os.path.join(self._root, name), "rb") as file:  # noqa: PTH118, PTH123 - runs for every row
                     for _, start, stop in within_file:
                         file.seek(start)
                         pieces.append(file.read(stop - start))
@@ -116,24 +117,24 @@ class DiskFolder(Folder):
         try:
             self.remove(name + PARTIAL)
             for path, content in files.items():
-                write_durably(self.path / (name + PARTIAL) / path, content)
+                write_durably(self._root / (name + PARTIAL) / path, content)
             if SINGLE_FILE not in files:
                 self.remove(name)
-            (self.path / (name + PARTIAL)).replace(self.path / name)
+            (self._root / (name + PARTIAL)).replace(self._root / name)
         finally:
             self.remove(name + PARTIAL)
 
     def remove(self, name: str) -> None:
-        if (self.path / name).is_dir():
-            shutil.rmtree(self.path / name)
+        if (self._root / name).is_dir():
+            shutil.rmtree(self._root / name)
         else:
-            (self.path / name).unlink(missing_ok=True)
+            (self._root / name).unlink(missing_ok=True)
 
     @contextmanager
     def sole_writer(self) -> Iterator[None]:
         """The operating system frees this lock when its holder dies."""
-        self.path.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self.path / LOCK)
+        self._root.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(self._root / LOCK)
         try:
             lock.acquire(blocking=False)
         except Timeout:
@@ -144,7 +145,7 @@ class DiskFolder(Folder):
             lock.release()
 
     def free_bytes(self) -> float:
-        return shutil.disk_usage(self.path).free
+        return shutil.disk_usage(self._root).free
 
 
 def folder_at(path: PathLike | Folder) -> Folder:

@@ -70,3 +70,10 @@ def test_a_manifest_that_cannot_be_trusted_is_refused(tmp_path, edit, message):
     manifest.write_text(edit(manifest.read_text()))
     with pytest.raises(ArcaError, match=message):
         Cache(tmp_path)
+
+
+def test_a_cache_with_a_relative_path_outlasts_a_change_of_directory(scene_cache, tmp_path, monkeypatch):
+    monkeypatch.chdir(scene_cache.parent)
+    cache = Cache(scene_cache.name)
+    monkeypatch.chdir(tmp_path)
+    assert cache.anchors(cache.photos.ids).features.shape == (72, 4, 8)
