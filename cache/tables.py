@@ -46,6 +46,10 @@ class Table:
     def take(self, rows: np.ndarray | slice) -> Self:
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in vars(self).values())
+
     def in_memory(self) -> Self:
         """Read the columns that are `StoredArray`s."""
         return type(self)(**{name: np.asarray(column) for name, column in vars(self).items()})

@@ -57,7 +57,7 @@ class Demand(NamedTuple):
 
     def require_space(self, cache: Folder, sample: Mapping[str, Table]) -> None:
         """The models' widths are known only once they have run, so the estimate is from the first photo."""
-        each = {key: sum(array.nbytes for array in vars(table).values()) / len(table) for key, table in sample.items()}
+        each = {key: table.nbytes / len(table) for key, table in sample.items()}
         needed, free = self.other_bytes + sum(self.photos[key] * each[key] for key in each), cache.free_bytes()
         estimate = f"The features need about {needed / 1e6:,.1f} MB"
         if needed > free:

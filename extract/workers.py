@@ -36,7 +36,7 @@ class Outcome(NamedTuple):
 
     @property
     def bytes(self) -> int:
-        return sum(array.nbytes for table in self.tables.values() for array in vars(table).values())
+        return sum(table.nbytes for table in self.tables.values())
 
 
 def compute_features(

@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -50,12 +49,8 @@ class Material(NamedTuple):
             anchors=cache.stored_anchors(photos.ids),
             experts=[] if images else [cache.stored_expert(expert, photos.ids) for expert in experts],
             states=cache.stored_states,
-            open_photo=partial(_open_photo, photos, images) if images else None,
+            open_photo=(lambda row, long_side: load_unchanged(photos, row, images, long_side)) if images else None,
         )
-
-
-def _open_photo(photos: Photos, folder: Path, row: int, long_side: int) -> Image.Image:
-    return load_unchanged(photos, row, folder, long_side)
 
 
 class Draw(NamedTuple):
