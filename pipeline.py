@@ -84,7 +84,7 @@ def main() -> None:
 @click.option("--images", required=True, type=PATH, metavar="DIR", help="The folder that photos are named from.")
 @click.option("--out", required=True, metavar="CACHE", help="The cache to make or extend: a folder, or s3://...")
 @click.option("--val", type=PATH, metavar="FILE", help="Corrected predictions, to serve as the val split.")
-@click.option("--preset", default="default", show_default=True, help="The models to use: default, paper or plaed.")
+@click.option("--preset", default="default", show_default=True, help="The models: default, fine, paper or plaed.")
 @click.option(
     "--store",
     type=click.Choice(["hdf5", "zarr"]),
@@ -97,6 +97,8 @@ def main() -> None:
 @click.option("--spans", metavar="METHOD", help="How to find a phrase's subject: rules, parser or whole.")
 @click.option("--top-k", type=int, metavar="K", help="Anchors kept per photo.")
 @click.option("--size", type=int, metavar="PIXELS", help="The long side of the detector's input.")
+@click.option("--expert-size", type=int, metavar="PIXELS", help="The long side of the experts' input.")
+@click.option("--quantisation", type=click.Choice(["int8", "none"]), help="Of DETR and DINOv2.")
 @click.option("--limit", type=int, metavar="PHOTOS", help="Take only this many photos, from all splits.")
 @device_option
 def extract_features_command(experts: tuple[str, ...], **options: Any) -> None:

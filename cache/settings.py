@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from arca.cache.errors import unknown
 from arca.cache.files import digest
@@ -10,6 +10,7 @@ from arca.cache.records import Record, differences
 
 # The kinds of feature shards. A key is a kind, and for experts also a digest of the model.
 ANCHORS, EXPERT, GRID, STATES = "anchors", "expert", "grid", "states"
+Quantisation = Literal["none", "int8"]
 
 
 class ModelSettings(Record):
@@ -23,15 +24,18 @@ class ModelSettings(Record):
         return self.model_dump(exclude={"name", "source", "classes"})
 
 
-class DetectorSettings(ModelSettings):
-    size: int
+class VisionSettings(ModelSettings):
+    size: int  # the long side of the model's input
+    quantisation: Quantisation = "none"
+
+
+class DetectorSettings(VisionSettings):
     top_k: int
     nms_iou: float
     classes: tuple[str, ...]
 
 
-class ExpertSettings(ModelSettings):
-    size: int
+class ExpertSettings(VisionSettings):
     cells: int = 0  # along each side of the grid that is kept whole; 0 for none
 
     @property
@@ -50,9 +54,8 @@ class FeatureSettings(Record):
     detector: DetectorSettings
     experts: tuple[ExpertSettings, ...]
     text: TextSettings
-    # Whoever changes how photos are decoded or resized, colours are named or models are quantised, changes these.
+    # Whoever changes how photos are decoded or resized, or how colours are named, changes this.
     preprocessing: str = "upright RGB, whole photo, bilinear"
-    quantisation: str = "none"
 
     def identity(self) -> dict[str, Any]:
         """All that must agree between caches. Experts come and go, and are told apart by their keys."""

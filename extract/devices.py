@@ -7,6 +7,8 @@ import platform
 import torch
 
 from arca.cache import ArcaError
+from arca.cache.settings import VisionSettings
+from arca.extract import int8
 from arca.extract.ranks import Ranks
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
@@ -36,17 +38,19 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def weights_dtype(device: torch.device, trainable: bool) -> torch.dtype:
-    """A small update to a weight would be lost in bfloat16."""
-    return torch.float32 if trainable else fastest_dtype(device)
-
-
-def for_speed(model: torch.nn.Module, device: torch.device, dtype: torch.dtype) -> None:
-    """Move a frozen vision model, in the memory layout in which convolutions are fastest."""
+def for_speed(
+    model: torch.nn.Module, settings: VisionSettings, device: torch.device, trainable: bool = False
+) -> torch.dtype:
+    """Move a float32 vision model, in the form in which it runs fastest. Returns the dtype that its input needs."""
+    dtype = torch.float32 if trainable else fastest_dtype(device)  # a small update would be lost in bfloat16
+    if settings.quantisation == "int8" and not trainable:
+        int8.quantise(model, device)
+        dtype = torch.float32 if int8.has_kernels(device) else dtype
     model.to(device, dtype)
     for layer in model.modules():
         if isinstance(layer, torch.nn.Conv2d):
             layer.weight.data = layer.weight.data.contiguous(memory_format=torch.channels_last)
+    return dtype
 
 
 def fast_precision(device: torch.device) -> torch.autocast:
@@ -59,4 +63,5 @@ def reuse_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(M_TRIM_THRESHOLD, 512 * 2**20)
-        mallopt(M_MMAP_THRESHOLD, 32 * 2**20)
+        for megabytes in (32, 128):  # before version 2.35 it refuses the second
+            mallopt(M_MMAP_THRESHOLD, megabytes * 2**20)

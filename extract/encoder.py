@@ -16,6 +16,8 @@ from arca.extract.colours import colour_shares
 from arca.extract.detectors.base import Candidates, Detector, top_k
 from arca.extract.experts.base import Expert, in_cells, pool
 
+SAME_PASS = ("weights_sha256", "size", "quantisation")
+
 
 class PhotoEncoder:
     """Holds the frozen models for some sets of keys: `ANCHORS` for the detector, and experts' keys."""
@@ -55,7 +57,7 @@ class PhotoEncoder:
 
     def _comes_with_anchors(self, expert: ExpertSettings, keys: Collection[str]) -> bool:
         detector = self.settings.detector
-        is_detector = (expert.weights_sha256, expert.size) == (detector.weights_sha256, detector.size)
+        is_detector = all(getattr(expert, name) == getattr(detector, name) for name in SAME_PASS)
         return ANCHORS in keys and is_detector and expert.family == "detr"
 
 

@@ -45,13 +45,15 @@ def extract_features(
     spans: str | None = None,
     top_k: int | None = None,
     size: int | None = None,
+    expert_size: int | None = None,
+    quantisation: str | None = None,
     limit: int | None = None,
     device: str | None = None,
 ) -> Path | str:
     """Make `out` a cache of exactly these files' expressions, computing only the features that it lacks.
 
     `val` is a file of corrected predictions, whose rows become the val split and whose boxes count as annotated.
-    `detector` to `size` replace the preset's choices. Returns the cache's path or URL.
+    `detector` to `quantisation` replace the preset's choices. Returns the cache's path or URL.
     Photos that cannot be decoded raise an error at the very end, when the cache is ready for use without them.
     """
     ranks, images, folder = Ranks.joined(), Path(images), folder_at(out)
@@ -59,7 +61,8 @@ def extract_features(
         follow(folder, images, device, ranks)
         return folder.path
     models = {"detector": detector, "detector_weights": detector_weights, "experts": experts, "words": words}
-    chosen = choose_preset(preset, **models, spans=spans, top_k=top_k, size=size)
+    work = {"top_k": top_k, "size": size, "expert_size": expert_size, "quantisation": quantisation}
+    chosen = choose_preset(preset, **models, **work, spans=spans)
     if store:
         shard_format(store)
     if device not in (None, "cpu"):

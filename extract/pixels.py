@@ -11,6 +11,7 @@ from torch import Tensor
 
 from arca.extract.sources import PREPROCESSOR, read_json
 
+Statistics = tuple[Sequence[float], Sequence[float]]  # each channel's mean and standard deviation
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 UNNORMALISED = (0.0, 0.0, 0.0), (1.0, 1.0, 1.0)
 

@@ -8,7 +8,7 @@ from pydantic import Field, ValidationError
 
 from arca.cache.errors import ArcaError, explain, unknown
 from arca.cache.records import Record
-from arca.cache.settings import ExpertSettings, FeatureSettings, ModelSettings, TextSettings
+from arca.cache.settings import ExpertSettings, FeatureSettings, ModelSettings, Quantisation, TextSettings
 from arca.extract.detectors import describe_detector
 from arca.extract.experts import DETR_PARTS, describe_expert
 from arca.extract.sources import CONFIG
@@ -16,15 +16,19 @@ from arca.extract.text import vectors
 from arca.extract.text.spans import describe_spans
 from arca.extract.text.vectors import describe_words
 
+QUANTISED_FAMILIES = ("detr", "dinov2")  # those whose features have been compared with and without
+
 
 class Preset(Record):
     detector: str
     detector_weights: Path | None = None
     size: int | None = Field(None, ge=32, le=4096)  # by default, the detector's own
+    detr_size: int | None = None  # the default for DETR itself
     top_k: int = Field(17, ge=2)
     experts: Sequence[str]
-    expert_size: int
+    expert_size: int = Field(ge=32, le=4096)
     cells: int = 0
+    quantisation: Quantisation = "none"
     words: str
     states: bool = False
     max_tokens: int = 15
@@ -36,6 +40,8 @@ class Preset(Record):
         detector = describe_detector(
             self.detector, self.detector_weights, self.size, self.top_k, cached.detector if cached else None
         )
+        if detector.family == "detr":
+            detector = detector.model_copy(update={"size": self.size or self.detr_size or detector.size})
         words = describe_words(self.words, [cached.text] if cached else [])
         experts = [describe_expert(name, cached.experts if cached else []) for name in self.experts]
         if len({expert.name for expert in experts}) < len({(each.weights_sha256, each.family) for each in experts}):
@@ -43,7 +49,7 @@ class Preset(Record):
         if self.states and CONFIG not in vectors.REGISTRY.families[words.family].files:
             raise ArcaError(f"This preset keeps token states, so --words should be a language model, not {words.name}.")
         return FeatureSettings(
-            detector=detector,
+            detector=detector.model_copy(update={"quantisation": self._quantisation(detector)}),
             experts=tuple(self._expert(expert, detector.size) for expert in experts),
             text=TextSettings(**_model(words), max_tokens=self.max_tokens, spans=spans, states=self.states),
         )
@@ -51,11 +57,24 @@ class Preset(Record):
     def _expert(self, model: ModelSettings, detector_size: int) -> ExpertSettings:
         """A ResNet's cells are 32 pixels wide, so it needs a larger photo than a vision transformer to fill a grid."""
         is_coarse = model.family in DETR_PARTS or (model.family == "timm" and self.cells)
-        return ExpertSettings(**_model(model), size=detector_size if is_coarse else self.expert_size, cells=self.cells)
+        size = detector_size if is_coarse else self.expert_size
+        return ExpertSettings(**_model(model), size=size, quantisation=self._quantisation(model), cells=self.cells)
+
+    def _quantisation(self, model: ModelSettings) -> Quantisation:
+        return self.quantisation if model.family in QUANTISED_FAMILIES else "none"
 
 
 PRESETS = {
-    "default": Preset(detector="detr", experts=["dinov2-small"], expert_size=336, words="minilm", spans="rules"),
+    "default": Preset(
+        detector="detr",
+        detr_size=384,
+        experts=["dinov2-small"],
+        expert_size=168,
+        quantisation="int8",
+        words="minilm",
+        spans="rules",
+    ),
+    "fine": Preset(detector="detr", experts=["dinov2-small"], expert_size=336, words="minilm", spans="rules"),
     "paper": Preset(
         detector="yolov3",
         experts=["dinov2-base", "depth-anything"],

@@ -13,7 +13,7 @@ from arca.cache import ArcaError
 from arca.cache.settings import DetectorSettings
 from arca.extract.detectors import square_side
 from arca.extract.detectors.base import Candidates
-from arca.extract.devices import fastest_dtype, for_speed
+from arca.extract.devices import for_speed
 from arca.extract.experts.detr import as_grid
 from arca.extract.pixels import Pixels, fitted_size
 from arca.extract.pretrained import fold_batch_norms, load_frozen
@@ -28,9 +28,9 @@ class Detr:
         # bfloat16 would move a box's edge by whole pixels. DETR's heads stand apart from its body and stay in
         # float32; its successors refine their boxes layer by layer, so all of theirs does.
         self.is_original = settings.family == "detr"
-        dtype = fastest_dtype(device) if self.is_original else torch.float32
+        dtype = torch.float32
         if self.is_original:
-            for_speed(fold_batch_norms(self.model.model), device, dtype)
+            dtype = for_speed(fold_batch_norms(self.model.model), settings, device)
             for head in (self.model.class_labels_classifier, self.model.bbox_predictor):
                 head.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
         self.pixels = Pixels.for_checkpoint(folder, device, dtype)

@@ -12,7 +12,7 @@ from transformers import Owlv2ForObjectDetection
 from arca.cache.settings import DetectorSettings
 from arca.cache.tables import NO_CLASS
 from arca.extract.detectors.base import Candidates
-from arca.extract.devices import fastest_dtype, for_speed
+from arca.extract.devices import for_speed
 from arca.extract.pixels import Letterbox, Pixels
 from arca.extract.pretrained import load_frozen
 
@@ -21,12 +21,11 @@ PADDING_GREY = 0  # as its processor in transformers pads
 
 class Owlv2:
     def __init__(self, folder: Path, settings: DetectorSettings, device: torch.device) -> None:
-        self.model, dtype = load_frozen(Owlv2ForObjectDetection, folder).to(device), fastest_dtype(device)
+        self.model = load_frozen(Owlv2ForObjectDetection, folder).to(device)
         patch = self.model.config.vision_config.patch_size
         self.side = patch * round(settings.size / patch)
-        self.pixels = Pixels.for_checkpoint(folder, device, dtype)
-        for body in (self.model.owlv2.vision_model, self.model.layer_norm):  # the heads stay in float32
-            for_speed(body, device, dtype)
+        body = torch.nn.ModuleList([self.model.owlv2.vision_model, self.model.layer_norm])  # the heads stay in float32
+        self.pixels = Pixels.for_checkpoint(folder, device, for_speed(body, settings, device))
 
     def detect(self, photos: Sequence[Image.Image]) -> Candidates:
         letterbox = Letterbox.around(photos[0], self.side, centred=False)

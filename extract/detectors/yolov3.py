@@ -15,8 +15,8 @@ from arca.extract.coco import CLASSES
 from arca.extract.detectors.base import Candidates
 from arca.extract.detectors.darknet import STRIDES, WIDTHS, Conv, Darknet
 from arca.extract.detectors.yolo_weights import load_darknet, load_refclip
-from arca.extract.devices import fastest_dtype, for_speed
-from arca.extract.pixels import IMAGENET, UNNORMALISED, Letterbox, Pixels
+from arca.extract.devices import for_speed
+from arca.extract.pixels import IMAGENET, UNNORMALISED, Letterbox, Pixels, Statistics
 
 Priors = Sequence[tuple[int, int]]  # widths and heights in the input's pixels
 DARKNET_PRIORS = ([(116, 90), (156, 198), (373, 326)], [(30, 61), (62, 45), (59, 119)], [(10, 13), (16, 30), (33, 23)])
@@ -62,14 +62,15 @@ class GuidedHead(nn.Module):
 
 
 class Yolo:
-    def __init__(self, network: Darknet, pixels: Pixels, side: int) -> None:
-        if side % STRIDES[0]:
-            raise ArcaError(f"YOLOv3 needs a --size that is a multiple of {STRIDES[0]}, not {side}.")
-        self.network, self.pixels, self.side = network.to(pixels.device).requires_grad_(False), pixels, side
+    def __init__(
+        self, network: Darknet, statistics: Statistics, settings: DetectorSettings, device: torch.device
+    ) -> None:
+        if settings.size % STRIDES[0]:
+            raise ArcaError(f"YOLOv3 needs a --size that is a multiple of {STRIDES[0]}, not {settings.size}.")
+        self.network, self.side = network.to(device).requires_grad_(False), settings.size
         self.heads = [layer for layer in network.modules() if isinstance(layer, PlainHead | GuidedHead)]
-        for layer in network.modules():
-            if isinstance(layer, Conv):  # the heads stay in float32
-                for_speed(layer, pixels.device, pixels.dtype)
+        body = torch.nn.ModuleList(layer for layer in network.modules() if isinstance(layer, Conv))
+        self.pixels = Pixels(*statistics, device, for_speed(body, settings, device))  # the heads stay in float32
 
     def run(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """Each scale's features, and each head's decoded output."""
@@ -98,7 +99,7 @@ class DarknetYolo(Yolo):
         with torch.device("meta"):
             network = Darknet(list(map(PlainHead, WIDTHS, DARKNET_PRIORS, STRIDES)), pooling=False)
         load_darknet(network, path)
-        super().__init__(network, Pixels(*UNNORMALISED, device, fastest_dtype(device)), settings.size)
+        super().__init__(network, UNNORMALISED, settings, device)
 
 
 class RefClipYolo(Yolo):
@@ -109,7 +110,7 @@ class RefClipYolo(Yolo):
             head = GuidedHead(WIDTHS[0], REFCLIP_PRIORS, STRIDES[0])
             network = Darknet([head, None, None], pooling=True)
         load_refclip(network, head, path)
-        super().__init__(network, Pixels(*IMAGENET, device, fastest_dtype(device)), settings.size)
+        super().__init__(network, IMAGENET, settings, device)
 
     def objectness(self, of_priors: Tensor) -> Tensor:
         return of_priors.mean(-1)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from transformers import AutoModelForObjectDetection
 
 from arca.cache.settings import ExpertSettings
-from arca.extract.devices import for_speed, weights_dtype
+from arca.extract.devices import for_speed
 from arca.extract.experts import BACKBONE
 from arca.extract.pixels import Pixels, fitted_size
 from arca.extract.pretrained import fold_batch_norms, load_frozen
@@ -19,12 +19,12 @@ STRIDE = 32
 
 class DetrBody:
     def __init__(self, folder: Path, settings: ExpertSettings, device: torch.device, trainable: bool = False) -> None:
-        body, dtype = load_frozen(AutoModelForObjectDetection, folder).model, weights_dtype(device, trainable)
+        body = load_frozen(AutoModelForObjectDetection, folder).model
         body.decoder.layers = nn.ModuleList()
         self.has_encoder = not settings.family.endswith(BACKBONE)
         self.model, self.size = body if self.has_encoder else body.backbone, settings.size
+        dtype = for_speed(self.model if trainable else fold_batch_norms(self.model), settings, device, trainable)
         self.pixels = Pixels.for_checkpoint(folder, device, dtype)
-        for_speed(self.model if trainable else fold_batch_norms(self.model), device, dtype)
 
     def feature_grid(self, photos: Sequence[Image.Image]) -> Tensor:
         pixels = self.pixels(photos, fitted_size(photos[0], self.size))

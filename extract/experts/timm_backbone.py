@@ -11,7 +11,7 @@ from torch import Tensor
 
 from arca.cache import ArcaError
 from arca.cache.settings import ExpertSettings
-from arca.extract.devices import for_speed, weights_dtype
+from arca.extract.devices import for_speed
 from arca.extract.pixels import Pixels
 
 
@@ -24,10 +24,9 @@ class TimmBackbone:
         if not hasattr(model, "forward_intermediates"):
             raise ArcaError(f"This release of timm gives no feature map for {settings.name}. Upgrade timm.")
         self.model, config = model.eval().requires_grad_(False), model.pretrained_cfg
-        (_, height, width), dtype = config["input_size"], weights_dtype(device, trainable)
+        (_, height, width), dtype = config["input_size"], for_speed(self.model, settings, device, trainable)
         self.size = (settings.size,) * 2 if settings.cells and not config.get("fixed_input_size") else (width, height)
         self.pixels = Pixels(config["mean"], config["std"], device, dtype)
-        for_speed(self.model, device, dtype)
 
     def feature_grid(self, photos: Sequence[Image.Image]) -> Tensor:
         pixels = self.pixels(photos, self.size)

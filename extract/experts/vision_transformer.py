@@ -10,7 +10,7 @@ from PIL import Image
 from torch import Tensor
 
 from arca.cache.settings import ExpertSettings
-from arca.extract.devices import for_speed, weights_dtype
+from arca.extract.devices import for_speed
 from arca.extract.pixels import Pixels, fitted_size
 from arca.extract.pretrained import load_frozen
 
@@ -19,10 +19,9 @@ class VisionTransformer(ABC):
     ARCHITECTURE: ClassVar[Any]
 
     def __init__(self, folder: Path, settings: ExpertSettings, device: torch.device, trainable: bool = False) -> None:
-        self.model, dtype = load_frozen(self.ARCHITECTURE, folder), weights_dtype(device, trainable)
+        self.model = load_frozen(self.ARCHITECTURE, folder)
         self.size, self.patch = settings.size, self.model.config.patch_size
-        self.pixels = Pixels.for_checkpoint(folder, device, dtype)
-        for_speed(self.model, device, dtype)
+        self.pixels = Pixels.for_checkpoint(folder, device, for_speed(self.model, settings, device, trainable))
 
     def feature_grid(self, photos: Sequence[Image.Image]) -> Tensor:
         width, height = fitted_size(photos[0], self.size, self.patch)  # the model would drop a partial patch

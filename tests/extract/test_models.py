@@ -34,7 +34,7 @@ def settings(models, detector="detr", expert="dinov2"):
     }
     if detector.startswith("yolov3"):
         names |= {"detector": "yolov3", "detector_weights": models[detector]}
-    return choose_preset("default", size=96, top_k=5, **names).settings()
+    return choose_preset("fine", size=96, top_k=5, **names).settings()
 
 
 @pytest.mark.parametrize("family", detectors.REGISTRY.families)
