@@ -32,7 +32,9 @@ class Columns:
 
 
 def send(array: np.ndarray | StoredArray, device: torch.device) -> Tensor:
-    return torch.from_numpy(np.asarray(array)).to(device, non_blocking=True)
+    """A copy from memory that is not pinned may wait for all that the GPU has queued."""
+    tensor = torch.from_numpy(np.asarray(array))
+    return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def _hold(array: np.ndarray | StoredArray, device: torch.device) -> Tensor:

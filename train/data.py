@@ -12,8 +12,7 @@ from arca.cache.tables import PADDING, Anchors, subject_mask
 from arca.extract.ranks import Ranks
 from arca.train.columns import Columns, send
 from arca.train.examples import Draw, Examples, Material
-
-TOKEN_MULTIPLE = 32
+from arca.train.packing import pack, share_rows
 
 
 class Phrases(NamedTuple):
@@ -22,6 +21,8 @@ class Phrases(NamedTuple):
     vectors: Tensor  # [T, C] frozen word vectors
     trained_words: Tensor  # [T] rows of the run's own vocabulary; PADDING for other words
     slots: Tensor  # [T] each token's place in the flattened [B, L] grid
+    seats: Tensor  # [T] its place in the flattened `owners`
+    owners: Tensor  # [rows, L] whose token is in each seat of a grid in which phrases share rows
     step_sizes: Tensor  # [L] how many tokens are first, second and so on; stays on the host
     mask: Tensor  # [B, L] true at real tokens
     subject_mask: Tensor  # [B, L] true within the subject
@@ -111,11 +112,14 @@ class AnchorExamples(Examples):
         tokens = tokens[:, (tokens != PADDING).any(0)]
         mask = tokens != PADDING
         slots, step_sizes = pack(mask)
+        seats, owners = share_rows(mask, slots)
         words = self._send(tokens.ravel()[slots])
         return Phrases(
             vectors=self.word_vectors[words],
             trained_words=self.trained_words[words],
             slots=self._send(slots),
+            seats=self._send(seats),
+            owners=self._send(owners),
             step_sizes=torch.from_numpy(step_sizes),
             mask=self._send(mask),
             subject_mask=self._send(subject_mask(spans, mask.shape[1])),
@@ -123,18 +127,6 @@ class AnchorExamples(Examples):
 
     def _send(self, array: np.ndarray) -> Tensor:
         return send(array, self.device)
-
-
-def pack(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The `slots` and `step_sizes` of `Phrases` for a [B, L] mask.
-
-    A little padding is kept to round T up, because the CPU backend builds new kernels for each size that it meets.
-    """
-    longest_first = np.argsort(-mask.sum(1), kind="stable")
-    kept = mask[longest_first]
-    kept.flat[np.flatnonzero(~kept)[: -kept.sum() % TOKEN_MULTIPLE]] = True
-    steps, rows = np.nonzero(kept.T)
-    return longest_first[rows] * mask.shape[1] + steps, kept.sum(0)
 
 
 def number_words(vocabulary: Sequence[str]) -> dict[str, int]:

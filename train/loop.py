@@ -17,6 +17,7 @@ from arca.extract.ranks import ALONE, Ranks
 from arca.train.examples import Examples, in_batches
 from arca.train.heads import Head, losses
 from arca.train.recipes import PlaedRecipe, Recipe
+from arca.train.runs import host_copy
 
 BETAS = (0.9, 0.98)
 CHECK_STEPS = 200  # between looks at the loss, each of which waits for the device
@@ -76,8 +77,10 @@ class Trainer:
             terms = losses(self.model, share, whole, self.ranks, epochs_done / self.recipe.epochs)
         self.optimizer.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
-        self.ranks.average([each.grad for each in self.model.parameters() if each.grad is not None])
-        torch.nn.utils.clip_grad_norm_(self.model.parameters(), self.recipe.max_gradient_norm)
+        self.ranks.average(gradients := [each.grad for each in self.model.parameters() if each.grad is not None])
+        # Clipping. The fused step divides the gradients by this as it reads them, as it does for torch's GradScaler.
+        excess = torch.nn.utils.get_total_norm(gradients) / self.recipe.max_gradient_norm
+        self.optimizer.grad_scale = excess.clamp(min=1)  # type: ignore[attr-defined]
         for group in self.optimizer.param_groups:
             group["lr"] = group["share_of_rate"] * learning_rate(self.recipe, epochs_done)
         self.optimizer.step()
@@ -97,9 +100,7 @@ class Trainer:
         state = {f"model.{name}": tensor for name, tensor in self.model.state_dict().items()}
         for index, moments in self.optimizer.state_dict()["state"].items():
             state |= {f"optimizer.{index}.{name}": tensor for name, tensor in moments.items()}
-        return {
-            name: tensor.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, tensor in state.items()
-        }
+        return host_copy(state)
 
     def restore(self, state: dict[str, Tensor]) -> None:
         weights, optimizer = {}, self.optimizer.state_dict()

@@ -168,16 +168,21 @@ class Run:
         return state, json.loads(notes["history"])
 
     def save_checkpoint(self, state: Mapping[str, Tensor], history: Sequence[Metrics]) -> None:
+        """Of a `host_copy`."""
         _write_tensors(self.path / CHECKPOINT, state, history=json.dumps(history))
 
     def finish(self, model: Head) -> None:
-        _write_tensors(self.path / WEIGHTS, model.state_dict())
+        _write_tensors(self.path / WEIGHTS, host_copy(model.state_dict()))
         (self.path / CHECKPOINT).unlink(missing_ok=True)
 
 
+def host_copy(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
+    """As safetensors wants them: contiguous, and with tied ones parted."""
+    return {name: each.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, each in tensors.items()}
+
+
 def _write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: str) -> None:
-    on_host = {name: tensor.to("cpu", copy=True).contiguous() for name, tensor in tensors.items()}  # ties must part
-    publish(path, save(on_host, {"checksum": _checksum(on_host, notes), **notes}))
+    publish(path, save(dict(tensors), {"checksum": _checksum(tensors, notes), **notes}))
 
 
 def _read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
@@ -190,5 +195,5 @@ def _read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
 
 
 def _checksum(tensors: Mapping[str, Tensor], notes: Mapping[str, str]) -> str:
-    parts = (part for name in sorted(tensors) for part in (name, tensors[name].numpy().tobytes()))
+    parts = (part for name in sorted(tensors) for part in (name, tensors[name].numpy().data))
     return digest(chain(parts, *sorted(notes.items())))

@@ -1,6 +1,7 @@
 """The fast forms equal the printed equations."""
 
 import dataclasses
+from copy import deepcopy
 
 import numpy as np
 import pytest
@@ -10,11 +11,15 @@ from torch.testing import assert_close
 import printed
 import scenes
 from arca.cache import Cache
-from arca.train.data import TOKEN_MULTIPLE, AnchorExamples, InputWidths
+from arca.extract.devices import fast_precision
+from arca.train.data import AnchorExamples, InputWidths
 from arca.train.examples import Material
+from arca.train.loop import BETAS, Trainer
 from arca.train.losses import arca_losses
 from arca.train.model import Arca, RelationEncoder, pair_geometry
 from arca.train.model.inference import anchor_scores
+from arca.train.model.layers import Dropout
+from arca.train.packing import NOBODY, TOKEN_MULTIPLE, pack, share_rows
 from arca.train.recipes import RECIPES
 
 ROWS = np.array([2, 1, 0, 5, 9, 6, 11, 13, 15, 17])  # phrases of two lengths; rows 0 and 1 share a photo
@@ -60,7 +65,7 @@ def test_loss_and_gradients(scene_cache, contrast, joint, experts):
 def test_similarities_and_inference(scene_cache):
     model, examples = build(scene_cache, inference_top_k=2)
     batch = examples.batch(examples.draw(ROWS))
-    own = model(batch).photos(batch.own_photo).photo_by_photo()
+    own = model(batch).across().within(batch.own_photo)
     scores = anchor_scores(own, model.recipe)
     for place, row in enumerate(ROWS):
         by_attribute, pairs = printed.similarities(model, examples, row, examples.photos[row])
@@ -76,7 +81,6 @@ def test_with_our_additions_all_ways_of_scoring_agree(scene_cache):
     encoding = model(batch)
     expected = encoding.across().within(batch.own_photo)
     assert_close(encoding.photo_by_photo(), expected, atol=1e-4, rtol=0)
-    assert_close(encoding.photos(batch.own_photo).photo_by_photo(), expected, atol=1e-4, rtol=0)
 
 
 def test_the_prior_alone_decides_when_the_phrase_says_nothing(scene_cache):
@@ -108,3 +112,36 @@ def test_a_batch_holds_each_photo_once_and_little_padding(scene_cache):
 def test_the_paper_recipe_has_the_papers_size():
     model = Arca(RECIPES["paper"], InputWidths(words=384, anchors=256, experts=(384,)))
     assert round(sum(parameter.numel() for parameter in model.parameters()) / 1e6, 1) == 13.7
+
+
+def test_phrases_share_rows_without_sharing_seats():
+    mask = np.arange(15) < np.random.default_rng(0).integers(1, 16, (64, 1))
+    slots = pack(mask)[0]
+    seats, owners = share_rows(mask, slots)
+    assert len(set(seats)) == len(slots) > 0.9 * owners.size
+    assert [(owners == phrase).any(1).sum() for phrase in range(64)] == [1] * 64
+    assert np.bincount(owners[owners != NOBODY]).tolist() == mask.sum(1).tolist()
+
+
+@pytest.mark.parametrize("share", [0.1, 0.9])
+def test_dropout_drops_its_share_of_every_column_and_keeps_the_mean(share):
+    torch.manual_seed(0)
+    dropout, ones = Dropout(share), torch.ones(20_001, 7)
+    dropped = dropout(ones)
+    assert_close((dropped == 0).float().mean(0), torch.full([7], share), atol=0.01, rtol=0)
+    assert_close(dropped.unique(), torch.tensor([0, 1 / (1 - share)]))
+    assert torch.equal(dropout.eval()(ones), ones)
+
+
+@pytest.mark.parametrize("limit", [0.01, 1e6])
+def test_gradients_are_clipped_as_by_torchs_own_function(scene_cache, limit):
+    model, examples = build(scene_cache, max_gradient_norm=limit)
+    batch, reference = examples.batch(examples.draw(ROWS)), deepcopy(model)
+    with fast_precision(examples.device):
+        terms = arca_losses(reference, reference(batch), batch)
+    sum(terms.values()).backward()
+    assert 0.01 < torch.nn.utils.clip_grad_norm_(reference.parameters(), limit) < 1e6
+    trainer = Trainer(model, examples)
+    trainer.learn(batch, batch, epochs_done=0)
+    means = [trainer.optimizer.state[each]["exp_avg"] / (1 - BETAS[0]) for each in model.parameters()]
+    assert_close(means, [each.grad for each in reference.parameters()], rtol=1e-3, atol=1e-7)

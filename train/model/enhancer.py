@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from arca.train.model.layers import mlp
 
@@ -15,8 +16,12 @@ class AttributeEnhancer(nn.Module):
 
     def forward(self, anchors: Tensor) -> Tensor:
         """â [..., D] from ã [..., D]."""
-        attributes = self.weights(anchors) @ self.prototypes  # Eq. 5
-        g = self.gate(torch.cat([anchors, attributes], -1)).sigmoid()
+        gamma = self.weights(anchors)
+        attributes = gamma @ self.prototypes  # Eq. 5
+        # The gate's first layer reads [ã ‖ attributes]. Its second half is applied to the prototypes, which are fewer.
+        for_anchors, for_attributes = self.gate[0].weight.chunk(2, 1)
+        hidden = linear(anchors, for_anchors, self.gate[0].bias) + gamma @ linear(self.prototypes, for_attributes)
+        g = self.gate[2](hidden.relu_()).sigmoid()
         return self.norm(g * attributes + (1 - g) * anchors)  # Eq. 6
 
     def weights(self, anchors: Tensor) -> Tensor:

@@ -1,6 +1,18 @@
 """Small layers that several parts use."""
 
-from torch import nn
+import torch
+from torch import Tensor, nn
+
+
+class Dropout(nn.Dropout):
+    """On a CPU, drawing random numbers is the slow part. Here each draw of 64 bits decides on four values."""
+
+    def forward(self, values: Tensor) -> Tensor:
+        if not (self.training and self.p and values.is_cpu):
+            return super().forward(values)
+        draws = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        kept = draws.view(torch.int16)[: values.numel()].view(values.shape) >= int(self.p * 2**16) - 2**15
+        return values * kept.to(values.dtype).div_(1 - self.p)
 
 
 def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import linear
 
 from arca.cache.boxes import iou
 from arca.train.model.layers import mlp
@@ -43,19 +44,14 @@ class Relations(NamedTuple):
 
     def dot(self, sentences: Tensor) -> Tensor:
         """r_ijᵀ s [B, P, K, K] for [B, D] sentences."""
-        pulled_back = sentences @ self.output.weight
-        offsets = sentences @ self.output.bias[:, None]
-        products = torch.addmm(offsets, pulled_back, self.hidden.flatten(0, 2).T)
-        return products.unflatten(1, self.strength.shape) * self.strength
+        offsets, pulled_back = sentences @ self.output.bias, sentences @ self.output.weight
+        return linear(self.hidden, pulled_back, offsets).movedim(3, 0).contiguous() * self.strength
 
     def dot_own(self, sentences: Tensor) -> Tensor:
         """r_ijᵀ s [P, B, K, K] for each photo's own [P, B, D] sentences."""
         offsets, pulled_back = sentences @ self.output.bias[:, None], sentences @ self.output.weight
         products = torch.baddbmm(offsets, pulled_back, self.hidden.flatten(1, 2).mT)
         return products.unflatten(2, self.strength.shape[1:]) * self.strength[:, None]
-
-    def take(self, photos: Tensor) -> "Relations":
-        return Relations(self.hidden[photos], self.strength[photos], self.output)
 
 
 class PairLayer(nn.Module):
@@ -66,16 +62,9 @@ class PairLayer(nn.Module):
         self.linear = nn.Linear(2 * width + geometry_width, outputs)
 
     def forward(self, anchors: Tensor, deltas: Tensor) -> Tensor:
-        (photos, count, width), outputs = anchors.shape, self.linear.out_features
-        for_i, for_j, for_delta = self.linear.weight.split([width, width, deltas.shape[-1]], 1)
-        i_terms, j_terms = nn.functional.linear(anchors, for_i, self.linear.bias), nn.functional.linear(anchors, for_j)
-        # One-hot codes of i and j let a single product pick and add all three terms. Broadcast additions would
-        # cross the K² x D result twice more, and twice again for their gradients.
-        one_hot = torch.eye(count, dtype=deltas.dtype, device=deltas.device)
-        codes = torch.cat([one_hot.repeat_interleave(count, 0), one_hot.repeat(count, 1)], 1)
-        pairs = torch.cat([deltas.flatten(1, 2), codes.expand(photos, -1, -1)], 2)
-        terms = torch.cat([for_delta.T.to(i_terms.dtype).expand(photos, -1, -1), i_terms, j_terms], 1)
-        return torch.bmm(pairs, terms).relu_().view(photos, count, count, outputs)
+        for_i, for_j, for_delta = self.linear.weight.split([anchors.shape[-1]] * 2 + [deltas.shape[-1]], 1)
+        i_terms, j_terms = linear(anchors, for_i, self.linear.bias), linear(anchors, for_j)
+        return linear(deltas, for_delta).add_(i_terms[:, :, None]).add_(j_terms[:, None]).relu_()
 
 
 class RelationEncoder(nn.Module):

@@ -1,7 +1,6 @@
 """The textual encoder, Eq. 2 to 4.
 
-Two thirds of a padded batch are padding. So tokens stay packed as [T, D], and are laid out as [B, L, D] only for the
-cheap steps in which they attend to each other or are pooled.
+Tokens stay packed as [T, D], and are laid out in rows only for the steps in which they attend or are pooled.
 """
 
 import torch
@@ -10,7 +9,7 @@ from torch.nn.utils.rnn import PackedSequence
 
 from arca.cache.tables import PADDING
 from arca.train.data import Phrases
-from arca.train.model.layers import mlp, standardise
+from arca.train.model.layers import Dropout, mlp, standardise
 from arca.train.recipes import ArcaRecipe
 
 
@@ -24,15 +23,16 @@ class SelfAttention(nn.Module):
         self.query_key_value = nn.Linear(width, 3 * width)
         self.attention_output = nn.Linear(width, width)
         self.feed_forward = nn.Sequential(nn.LayerNorm(width), mlp(width, 4 * width, width))
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, tokens: Tensor, phrases: Phrases) -> Tensor:
-        projected = _pad(self.query_key_value(self.attention_norm(tokens)), phrases)
+        projected = _lay_out(self.query_key_value(self.attention_norm(tokens)), phrases.seats, phrases.owners)
         query, key, value = projected.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         # Written out: on a CPU the fused kernel's backward pass is seven times slower for sequences this short.
-        affinities = (query @ key.mT / key.shape[-1] ** 0.5).masked_fill(~phrases.mask[:, None, None], -torch.inf)
-        attended = affinities.softmax(-1) @ value
-        tokens = tokens + self.dropout(self.attention_output(_pack(attended.transpose(1, 2).flatten(2), phrases)))
+        are_strangers = phrases.owners[:, None, :, None] != phrases.owners[:, None, None]
+        affinities = (query @ key.mT / key.shape[-1] ** 0.5).masked_fill(are_strangers, -torch.inf)
+        attended = (affinities.softmax(-1) @ value).transpose(1, 2).reshape(-1, tokens.shape[1])
+        tokens = tokens + self.dropout(self.attention_output(attended.index_select(0, phrases.seats)))
         return tokens + self.dropout(self.feed_forward(tokens))
 
 
@@ -43,7 +43,7 @@ class TextEncoder(nn.Module):
         self.standardise = standardise(word_width)
         # Trained words are offsets from the frozen vectors, so a word that training never saw keeps its meaning.
         self.word_offsets = nn.Parameter(torch.zeros(vocabulary_size + 1, word_width)) if recipe.train_words else None
-        self.dropout = nn.Dropout(recipe.dropout)
+        self.dropout = Dropout(recipe.dropout)
         self.lstm = nn.LSTM(word_width, width)
         self.layers = nn.ModuleList(
             SelfAttention(width, recipe.attention_heads, recipe.dropout) for _ in range(recipe.attention_layers)
@@ -61,18 +61,13 @@ class TextEncoder(nn.Module):
         for layer in self.layers:
             z = layer(z, phrases)  # Eq. 3
         z = self.norm(z)
-        beta = (
-            _pad(self.pooling(z), phrases)[..., 0].masked_fill(~phrases.mask, -torch.inf).softmax(1, z.dtype)
-        )  # Eq. 4
+        affinities, states = (_lay_out(each, phrases.slots, phrases.mask) for each in (self.pooling(z), z))
+        beta = affinities[..., 0].masked_fill(~phrases.mask, -torch.inf).softmax(1, z.dtype)  # Eq. 4
         subject_mean = phrases.subject_mask.to(z.dtype) / phrases.subject_mask.sum(1, keepdim=True)
-        sentence, subject = (torch.stack([beta, subject_mean], 1) @ _pad(z, phrases)).unbind(1)
+        sentence, subject = (torch.stack([beta, subject_mean], 1) @ states).unbind(1)
         return sentence, subject
 
 
-def _pad(tokens: Tensor, phrases: Phrases) -> Tensor:
-    grid = tokens.new_zeros(phrases.mask.numel(), tokens.shape[1])
-    return grid.index_copy_(0, phrases.slots, tokens).unflatten(0, phrases.mask.shape)
-
-
-def _pack(grid: Tensor, phrases: Phrases) -> Tensor:
-    return grid.flatten(0, 1).index_select(0, phrases.slots)
+def _lay_out(tokens: Tensor, places: Tensor, like: Tensor) -> Tensor:
+    grid = tokens.new_zeros(like.numel(), tokens.shape[1])
+    return grid.index_copy_(0, places, tokens).unflatten(0, like.shape)

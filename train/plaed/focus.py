@@ -39,11 +39,11 @@ def agreement(focus: Tensor, cell_boxes_xyxy: Tensor, boxes_xyxy: Tensor) -> Ten
 def middle_cells(boxes_xyxy: Tensor, cells: int) -> Tensor:
     """[B, G]: what the focus should be. A Gaussian about each box's centre."""
     centres, sides = (boxes_xyxy[:, :2] + boxes_xyxy[:, 2:]) / 2, boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]
-    offsets = cell_centres(cells).to(boxes_xyxy.device, non_blocking=True) - centres[:, None]
+    offsets = cell_centres(cells, boxes_xyxy.device) - centres[:, None]
     return (offsets / (SPREAD * sides.clamp(min=1 / cells)[:, None])).square().sum(2).mul(-0.5).softmax(1)
 
 
-def cell_centres(cells: int) -> Tensor:
+def cell_centres(cells: int, device: torch.device | None = None) -> Tensor:
     """[G, 2]: x and y as fractions of the photo, row by row."""
-    steps = (torch.arange(cells) + 0.5) / cells
+    steps = (torch.arange(cells, device=device) + 0.5) / cells
     return torch.cartesian_prod(steps, steps).flip(1)

@@ -1,0 +1,37 @@
+"""Laying out a batch's tokens without padding, which is two thirds of a [B, L] grid. Masks are [B, L]."""
+
+from collections import deque
+
+import numpy as np
+
+TOKEN_MULTIPLE = 16
+NOBODY = -1
+
+
+def pack(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `slots` and `step_sizes` of `Phrases`.
+
+    A little padding is kept to round T up, because the CPU backend builds new kernels for each size that it meets.
+    """
+    longest_first = np.argsort(-mask.sum(1), kind="stable")
+    kept = mask[longest_first]
+    kept.flat[np.flatnonzero(~kept)[: -kept.sum() % TOKEN_MULTIPLE]] = True
+    steps, rows = np.nonzero(kept.T)
+    return longest_first[rows] * mask.shape[1] + steps, kept.sum(0)
+
+
+def share_rows(mask: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The `seats` and `owners` of `Phrases`. A row takes the longest phrase left, then the shortest that fit."""
+    width = mask.shape[1]
+    phrases, steps = np.divmod(slots, width)
+    lengths = np.bincount(phrases)
+    waiting, starts, seat = deque(np.argsort(lengths, kind="stable").tolist()), np.zeros_like(lengths), 0
+    while waiting:
+        if lengths[waiting[0]] <= (room := -seat % width):
+            phrase = waiting.popleft()
+        else:
+            phrase, seat = waiting.pop(), seat + room
+        starts[phrase], seat = seat, seat + int(lengths[phrase])
+    seats, owners = starts[phrases] + steps, np.full((-(-seat // width), width), NOBODY)
+    owners.flat[seats] = np.where(mask.flat[slots], phrases, NOBODY)
+    return seats, owners
