@@ -27,6 +27,7 @@ class Cache:
         self.folder = folder_at(path)
         self.path = self.folder.path
         self._indices: dict[str, Any] = {}
+        self._row_numbers: dict[str, dict[str, int]] = {}
         while True:
             self.manifest = Manifest.read(self.folder)
             try:
@@ -93,9 +94,11 @@ class Cache:
         return self._indices[key]
 
     def _rows(self, key: str, ids: Sequence[str], remedy: str) -> np.ndarray:
-        stored = self.index(key).ids.tolist() if self.manifest.features.get(key) else []
-        rows = {each: row for row, each in enumerate(stored)}
-        if not (stored and rows.keys() >= set(ids)):
+        if key not in self._row_numbers:
+            stored = self.index(key).ids.tolist() if self.manifest.features.get(key) else []
+            self._row_numbers[key] = {each: row for row, each in enumerate(stored)}
+        rows = self._row_numbers[key]
+        if not (rows and rows.keys() >= set(ids)):
             raise ArcaError(f"{self.path} lacks features for some of these rows. {remedy}")
         return np.array([rows[each] for each in ids], np.int64)
 

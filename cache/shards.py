@@ -1,9 +1,13 @@
 """Immutable, checksummed shards. Each holds one table, and is named after its content."""
 
+import os
 import re
-from typing import Annotated, TypeVar
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Annotated, Any, TypeVar
 
 from pydantic import Field
+from tqdm import tqdm
 
 from arca.cache.errors import StorageError
 from arca.cache.files import PARTIAL, PathLike, digest
@@ -14,6 +18,7 @@ from arca.cache.tables import Table
 
 T = TypeVar("T", bound=Table)
 SHARDS = "shards"
+READERS = min(4, os.cpu_count() or 1)
 
 
 class Shard(Record):
@@ -67,6 +72,12 @@ class ShardFolder:
         for name in set(self.cache.names(SHARDS)) - {shard.name for shard in shards}:
             if re.fullmatch(rf".+-[0-9a-f]{{16}}\{self.format.suffix}", name.removesuffix(PARTIAL)):
                 self.cache.remove(f"{SHARDS}/{name}")
+
+
+def verifying(read: Callable[[Any], Any], shards: Sequence[Any]) -> list[Any]:
+    """Read many shards at once. Reading and hashing both run outside the interpreter."""
+    with ThreadPoolExecutor(READERS) as pool:
+        return list(tqdm(pool.map(read, shards), "verify", len(shards), delay=2, leave=False))
 
 
 def _checksum(files: Files) -> str:

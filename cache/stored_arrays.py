@@ -1,9 +1,7 @@
 """Features that stay in their shards until their rows are wanted, so that a cache need not fit in memory."""
 
 import math
-import os
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import PurePosixPath
@@ -11,14 +9,12 @@ from typing import Any, Self
 from zlib import crc32
 
 import numpy as np
-from tqdm import tqdm
 
 from arca.cache.folders import ByteRange, Folder
-from arca.cache.shards import DamagedShardError, Shard, ShardFolder, T
+from arca.cache.shards import DamagedShardError, Shard, ShardFolder, T, verifying
 
 DTYPE = np.dtype("<f2")
 READ_BYTES = 2**25  # at a time
-READERS = min(4, os.cpu_count() or 1)
 
 
 @dataclass(frozen=True)
@@ -74,8 +70,7 @@ class StoredArray:
 
 def index_shards(folder: ShardFolder, shards: Sequence[Shard], table: type[T]) -> T:
     """Verify the shards, and join them into a table whose float16 columns are `StoredArray`s."""
-    with ThreadPoolExecutor(READERS) as pool:
-        parts = list(tqdm(pool.map(partial(_index, folder), shards), "verify", len(shards), delay=2, leave=False))
+    parts = verifying(partial(_index, folder), shards)
     joined = {
         name: (StoredArray.join if isinstance(column, StoredArray) else np.concatenate)([part[name] for part in parts])
         for name, column in parts[0].items()

@@ -4,10 +4,9 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
-from tqdm import tqdm
 
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike, is_url
@@ -15,7 +14,7 @@ from arca.cache.folders import Folder, folder_at
 from arca.cache.manifest import Contents, Manifest
 from arca.cache.receipts import Receipts
 from arca.cache.settings import ANCHORS, STATES, FeatureSettings
-from arca.cache.shards import DamagedShardError, Shard, ShardFolder, T
+from arca.cache.shards import DamagedShardError, Shard, ShardFolder, T, verifying
 from arca.cache.tables import Anchors, Expressions, Features, Photos, Words, table_under
 
 logger = logging.getLogger(__name__)
@@ -33,6 +32,17 @@ def previous_table(folder: Folder, name: str, table: type[T]) -> T | None:
         with suppress(DamagedShardError):
             return ShardFolder(folder, manifest.store).read(getattr(manifest.contents, name), table)
     return None
+
+
+class Holding(NamedTuple):
+    """What a writer needs to know of a shard."""
+
+    ids: list[str]
+    boxes_xyxy: np.ndarray | None  # of anchors
+
+    @classmethod
+    def of(cls, table: Features) -> Self:
+        return cls(table.ids.tolist(), table.boxes_xyxy if isinstance(table, Anchors) else None)
 
 
 class CacheWriter:
@@ -73,8 +83,9 @@ class CacheWriter:
         self.stored_ids: dict[str, set[str]] = defaultdict(set)
         self.anchor_boxes: dict[str, np.ndarray] = {}
         listed = [(key, shard) for key, shards in manifest.features.items() for shard in shards]
-        in_order = tqdm(sorted(listed, key=lambda each: each[0] != ANCHORS), "verify", delay=2, leave=False)
-        whole = {shard for key, shard in in_order if self._adopt({key: shard})}
+        listed.sort(key=lambda each: each[0] != ANCHORS)
+        found = verifying(self._holdings, [{key: shard} for key, shard in listed])
+        whole = {shard for (_, shard), holdings in zip(listed, found, strict=True) if self._adopt(holdings)}
         kept = {key: tuple(filter(whole.__contains__, shards)) for key, shards in manifest.features.items()}
         self.manifest = manifest.model_copy(update={"features": kept})
         self._list({}, self.receipts.read(of_any_job=True))
@@ -97,11 +108,11 @@ class CacheWriter:
     def add(self, tables: Mapping[str, Features]) -> None:
         """Store these, and list them together with whatever other ranks have stored meanwhile."""
         shards = {key: self.shards.write(key, table) for key, table in tables.items()}
-        self._note(tables)
+        self._note({key: Holding.of(table) for key, table in tables.items()})
         self._list(shards, self.receipts.read(of_any_job=False))
 
     def _list(self, own: Mapping[str, Shard], receipts: Mapping[str, Mapping[str, Shard]]) -> None:
-        added = [own, *filter(self._adopt, receipts.values())]
+        added = [own, *(shards for shards in receipts.values() if self._adopt(self._holdings(shards)))]
         features = dict(self.manifest.features)
         for key, shard in (pair for shards in added for pair in shards.items()):
             features[key] = (*features.get(key, ()), shard)
@@ -123,27 +134,32 @@ class CacheWriter:
         self.receipts.discard(self.receipts.names())
         self.shards.keep_only(self.manifest.shards())
 
-    def _adopt(self, shards: Mapping[str, Shard]) -> bool:
-        """Whether shards that belong together are whole and new. If so, their rows count as stored."""
+    def _holdings(self, shards: Mapping[str, Shard]) -> dict[str, Holding] | None:
+        """Of shards that belong together, if all are whole."""
         try:
-            tables = {key: self.shards.read(shard, table_under(key)) for key, shard in shards.items()}
+            return {key: Holding.of(self.shards.read(shard, table_under(key))) for key, shard in shards.items()}
         except DamagedShardError as error:
             logger.warning(f"{error.path} is missing or damaged, and will be recomputed.")
+            return None
+
+    def _adopt(self, holdings: Mapping[str, Holding] | None) -> bool:
+        """Whether they are whole and new. If so, their rows count as stored."""
+        if holdings is None:
             return False
-        for key, table in tables.items():
-            if key != STATES and not self.stored_ids[key].isdisjoint(table.ids.tolist()):
+        for key, (ids, _) in holdings.items():
+            if key != STATES and not self.stored_ids[key].isdisjoint(ids):
                 return False
             # An expert's rows are pooled in the anchors' boxes, and recomputed anchors may come in another order.
-            if key != STATES and ANCHORS not in tables and not self.stored_ids[ANCHORS].issuperset(table.ids.tolist()):
+            if key != STATES and ANCHORS not in holdings and not self.stored_ids[ANCHORS].issuperset(ids):
                 return False
-        self._note(tables)
+        self._note(holdings)
         return True
 
-    def _note(self, tables: Mapping[str, Features]) -> None:
-        for key, table in tables.items():
-            self.stored_ids[key].update(ids := table.ids.tolist())
-            if isinstance(table, Anchors):
-                self.anchor_boxes.update(zip(ids, table.boxes_xyxy, strict=True))
+    def _note(self, holdings: Mapping[str, Holding]) -> None:
+        for key, (ids, boxes_xyxy) in holdings.items():
+            self.stored_ids[key].update(ids)
+            if boxes_xyxy is not None:
+                self.anchor_boxes.update(zip(ids, boxes_xyxy, strict=True))
 
     def _commit(self, **changes: Any) -> None:
         manifest = self.manifest.model_copy(update=changes)

@@ -3,7 +3,7 @@
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path, PurePosixPath
 
@@ -22,14 +22,16 @@ def list_photos(folder: Path) -> list[str]:
     return names
 
 
-def locate_photos(rows: Sequence[Row], folder: Path) -> list[Row]:
-    """The rows, with each photo named by its path in the folder. One that is not found keeps its name."""
+def locate_photos(rows: list[Row], folder: Path) -> list[Row]:
+    """Rename each row's photo, in place, to its path in the folder. One that is not found keeps its name."""
     finder = _Finder(folder)
     found = {named: finder.find(*named) for named in {(row.image, row.published) for row in rows}}
     if unclear := sorted(f"{name}: {' or '.join(paths[:3])}" for (name, _), paths in found.items() if len(paths) > 1):
         raise ArcaError(f"Some names fit several photos in {folder}. Give a narrower --images.{listing(unclear)}")
-    moved = {named: paths[0] for named, paths in found.items() if paths and paths[0] != named[0]}
-    return [row.on_file(path) if (path := moved.get((row.image, row.published))) else row for row in rows]
+    for row in rows:
+        if paths := found[row.image, row.published]:
+            row.image = paths[0]
+    return rows
 
 
 def photo_key(name: str) -> int | str:
@@ -45,7 +47,10 @@ class _Finder:
         """A user's own name keeps its folders: thumbs/1.jpg is not 1.jpg. A data set's names are unique without."""
         if os.path.isfile(os.path.join(self.folder, name)):  # noqa: PTH113, PTH118 - Path's raises on a long name
             return [name]
-        namesakes, wanted = self._by_key.get(_key(name), []), _plain(name)
+        namesakes = self._by_key.get(_key(name), [])
+        if published and len(namesakes) < 2:
+            return namesakes
+        wanted = _plain(name)
         if coco_id(name) is not None and (published or len(wanted.parts) == 1):
             # The 2014 and 2017 downloads hold copies of one file. Anything else by that name is not the photo.
             return list({(self.folder / path).stat().st_size: path for path in reversed(namesakes)}.values())[::-1]

@@ -9,7 +9,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from arca.cache.errors import ArcaError, listing
-from arca.cache.files import file_digest
+from arca.cache.files import PathLike, file_digest
 from arca.cache.tables import Photos
 
 TO_UPRIGHT = {  # by EXIF orientation. From 5 on, width and height change places
@@ -95,7 +95,7 @@ def _orientation(image: Image.Image) -> int:
 
 
 @contextmanager
-def reading(path: Path) -> Iterator[None]:
+def reading(path: PathLike) -> Iterator[None]:
     try:
         yield
     except Image.UnidentifiedImageError as error:

@@ -1,5 +1,6 @@
 """Identifying and measuring the photo files that rows name."""
 
+import os
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -9,6 +10,7 @@ import numpy as np
 from tqdm import tqdm
 
 from arca.cache.errors import ArcaError, listing
+from arca.cache.files import PathLike
 from arca.cache.tables import Photos, strings
 from arca.extract.annotations import Row
 from arca.extract.coco import coco_id
@@ -33,7 +35,8 @@ def stamp_photos(rows: Sequence[Row], folder: Path) -> dict[str, Stamp]:
     stamps, problems = {}, []
     for name in dict.fromkeys(row.image for row in rows):
         try:
-            stamps[name] = _stamp(folder / name, upright=name not in published and coco_id(name) is None)
+            path = os.path.join(folder, name)  # noqa: PTH118 - making a Path takes longer than the file's stamp
+            stamps[name] = _stamp(path, upright=name not in published and coco_id(name) is None)
         except UnreadablePhotoError as error:
             problems.append(f"{error} ({origins[name]})" if origins[name] else str(error))
     if problems:
@@ -82,9 +85,9 @@ def survey_photo(path: Path, known: Photos | None = None) -> Photos:
     return photos
 
 
-def _stamp(path: Path, upright: bool) -> Stamp:
+def _stamp(path: PathLike, upright: bool) -> Stamp:
     with reading(path):
-        status = path.stat()
+        status = os.stat(path)  # noqa: PTH116
     return status.st_size, status.st_mtime_ns, status.st_ctime_ns, upright
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable, Iterable
 from difflib import get_close_matches
-from functools import cache
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -22,8 +22,10 @@ def read_records(path: Path, entries: Iterable[tuple[str, Any]], parse: Callable
 
     def to_fields(entry: Any) -> list[Fields]:
         fields = _fields(parse(entry))
-        ignored.update(fields.keys() - KEYS)
-        return [{key: fields[key] for key in fields.keys() & KEYS}]
+        for key in fields.keys() - KEYS:
+            ignored.add(key)
+            del fields[key]
+        return [fields]
 
     reading = make_rows(path, entries, to_fields)
     if ignored:
@@ -40,6 +42,7 @@ def has_own_keys(keys: Iterable[str]) -> bool:
     return set(REQUIRED) <= set(map(plain_key, keys))
 
 
+@lru_cache
 def plain_key(key: str) -> str:
     return key.strip().casefold()
 
@@ -73,4 +76,4 @@ def _resembles_split(key: str) -> bool:
 
 def _is_blank(value: Any) -> bool:
     """The ways in which tables are exported without a value. Only NaN differs from itself."""
-    return value is None or value == [] or value != value or (isinstance(value, str) and not value.strip())
+    return not value.strip() if isinstance(value, str) else value is None or value == [] or value != value

@@ -1,12 +1,13 @@
 """The formats in which the RefCOCO sets, ReferItGame and their re-packagings are published."""
 
 import re
+from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypedDict
 
-from pydantic_core import from_json
+import msgspec
 
 from arca.cache import ArcaError
 from arca.extract.annotations.names import NOT_FROM_COCO, dataset_of, refer_dataset_of, split_of
@@ -14,9 +15,21 @@ from arca.extract.annotations.rows import Fields, Reading, make_rows, numbered
 from arca.extract.coco import coco_id, coco_name
 
 
+class _Annotation(TypedDict):
+    id: Any
+    bbox: Any
+
+
+class _Instances(TypedDict):
+    """What is read of instances.json. Most of the file is masks, which the decoder skips."""
+
+    images: list[Any]
+    annotations: list[_Annotation]
+
+
 def read_refer(path: Path, refs: list[Any]) -> Reading:
     """The official download: an entry per object, whose box and photo are in instances.json."""
-    instances = _beside(path, "instances.json")
+    instances = _beside(path, "instances.json", _Instances)
     boxes = {annotation["id"]: annotation["bbox"] for annotation in instances["annotations"]}
     photos = {photo["id"]: _photo(photo["file_name"], photo) for photo in instances["images"]}
 
@@ -122,11 +135,13 @@ def _from_corners(xyxy: Sequence[float]) -> list[float]:
     return [x1, y1, x2 - x1, y2 - y1]
 
 
-def _beside(path: Path, name: str) -> Any:
+def _beside(path: Path, name: str, layout: Any = Any) -> Any:
     companion = path.with_name(name)
     if not companion.is_file():
         raise ArcaError(f"{path} needs {name} beside it, which has its boxes and comes in the same download.")
     try:
-        return from_json(companion.read_text(encoding="utf-8-sig"))
+        return msgspec.json.decode(companion.read_bytes().removeprefix(BOM_UTF8), type=layout)
+    except msgspec.ValidationError as error:
+        raise ArcaError(f"{companion} is not laid out as published: {error}") from None
     except ValueError as error:
         raise ArcaError(f"{companion} is cut off, or is not JSON: {error}") from None

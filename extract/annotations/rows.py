@@ -7,7 +7,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Annotated, Any, NamedTuple
 
-from pydantic import AfterValidator, ConfigDict, Field, PositiveInt, ValidationError, field_validator
+from pydantic import AfterValidator, ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError, field_validator
 from pydantic.dataclasses import dataclass
 
 from arca.cache.errors import explain
@@ -27,29 +27,34 @@ def _storable(text: str) -> str:
     return text
 
 
-Text = Annotated[str, Field(max_length=LONGEST_TEXT), AfterValidator(_storable)]
+@lru_cache
+def _plain_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFKC", _storable(name)).split()).rstrip(".")
 
 
-@dataclass(frozen=True, slots=True, config=ConfigDict(allow_inf_nan=False))
+@lru_cache
+def _split_name(name: str) -> str:
+    name = _plain_name(name).casefold()
+    return SPELLINGS.get(re.sub(r"[\s_-]", "", name), name)
+
+
+ShortEnough = Annotated[str, Field(max_length=LONGEST_TEXT)]
+Text = Annotated[ShortEnough, AfterValidator(_storable)]
+
+
+@dataclass(slots=True, config=ConfigDict(allow_inf_nan=False))
 class Row:
     origin: str  # the file and line, for messages
     image: Annotated[Text, Field(min_length=1)]
     text: Text | None  # None for a photo that came without annotations
     bbox: tuple[float, float, float, float] | None = None  # x, y, width, height
-    split: Text = TRAIN
-    dataset: Text = NO_DATASET
+    split: Annotated[ShortEnough, AfterValidator(_split_name)] = TRAIN
+    dataset: Annotated[ShortEnough, AfterValidator(_plain_name)] = NO_DATASET
     score: float | None = None  # marks the box as a prediction
     # Only the published formats give these.
     published: bool = False
     scheme: str = ""  # who split the data set, where several have: unc, umd, google, berkeley
     photo_size: tuple[PositiveInt, PositiveInt] | None = None  # of the copy that the box was drawn on
-
-    def on_file(self, image: str) -> "Row":
-        """`dataclasses.replace` would validate all fields again, which takes seconds for a data set."""
-        row = object.__new__(Row)
-        for name in self.__slots__:
-            object.__setattr__(row, name, image if name == "image" else getattr(self, name))
-        return row
 
     @field_validator("text")
     @classmethod
@@ -68,32 +73,11 @@ class Row:
     @field_validator("bbox")
     @classmethod
     def _has_an_area(cls, bbox: tuple[float, ...] | None) -> tuple[float, ...] | None:
-        if bbox and min(bbox[2:]) <= 0:
+        if bbox and (bbox[2] <= 0 or bbox[3] <= 0):
             raise ValueError(f"the width and height in {list(bbox)} should be above 0")
         if bbox and max(bbox) <= 1:
             raise ValueError(f"{list(bbox)} looks like fractions of the photo; give pixels")
         return bbox
-
-    @field_validator("split")
-    @classmethod
-    def _one_spelling(cls, name: str) -> str:
-        return _split_name(name)
-
-    @field_validator("dataset")
-    @classmethod
-    def _without_slips(cls, name: str) -> str:
-        return _plain_name(name)
-
-
-@lru_cache
-def _split_name(name: str) -> str:
-    name = _plain_name(name).casefold()
-    return SPELLINGS.get(re.sub(r"[\s_-]", "", name), name)
-
-
-@lru_cache
-def _plain_name(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFKC", name).split()).rstrip(".")
 
 
 class Reading(NamedTuple):
@@ -105,7 +89,7 @@ def make_rows(
     path: Path, entries: Iterable[tuple[str, Any]], to_fields: Callable[[Any], Iterable[Fields]], **shared: Any
 ) -> Reading:
     """`entries` pairs each place in a file with what stands there, and `to_fields` gives the rows of one entry."""
-    reading, file = Reading([], []), str(path)
+    reading, file, validate = Reading([], []), str(path), TypeAdapter(Row).validator.validate_python
     for place, entry in entries:
         origin = f"{file}, {place}"
         try:
@@ -115,7 +99,7 @@ def make_rows(
             continue
         for fields in described:
             try:
-                reading.rows.append(Row(origin=origin, **shared | fields))
+                reading.rows.append(validate({**shared, **fields, "origin": origin}))
             except ValidationError as error:
                 reading.problems.append(f"{origin}: {explain(error)}")
     return reading

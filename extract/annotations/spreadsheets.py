@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from functools import partial
 from io import StringIO
-from itertools import islice, zip_longest
+from itertools import islice
 from pathlib import Path
 
 from arca.cache import ArcaError
@@ -16,6 +16,7 @@ DELIMITERS = ",;\t|"
 TITLE_LINES = 50  # the header is among this many
 BOX = ("x", "y", "w", "h")
 NUMBERS = (*BOX, "score")
+ALWAYS_TEXT = (*REQUIRED, "dataset")
 NO_VALUE = {"-", "na", "n/a", "#n/a", "nan", "none", "null"}
 GUARD = re.compile(r"^'(?=\s*[-=+@])")  # written before text that a spreadsheet would take for a formula
 MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
@@ -31,8 +32,8 @@ def read_csv(path: Path, text: str) -> Reading:
     if 0 < len(set(BOX) & set(keys)) < len(BOX):
         raise ArcaError(f"{path} has only some of the columns {', '.join(BOX)}. A box needs all four.")
     # Files that were joined end to end repeat their header.
-    rows = [(place, cells) for place, cells in rows if any(cells) and list(map(plain_key, cells)) != keys]
-    numbers = (cell for _, cells in rows for key, cell in zip(keys, cells, strict=False) if key in NUMBERS)
+    rows = [(place, cells) for place, cells in rows if any(cells) and not _is_header(cells, keys)]
+    numbers = {cell for _, cells in rows for key, cell in zip(keys, cells, strict=False) if key in NUMBERS}
     return read_records(path, rows, partial(_record, keys, _decimal_mark(numbers, delimiter)))
 
 
@@ -45,11 +46,15 @@ def _find_header(path: Path, lines: list[str]) -> tuple[int, str]:
     raise ArcaError(f'{path} is in no format that arca reads. A table needs a header with "image" and "text".')
 
 
+def _is_header(cells: list[str], keys: list[str]) -> bool:
+    return plain_key(cells[0]) == keys[0] and list(map(plain_key, cells)) == keys
+
+
 def _table(path: Path, lines: list[str], above: int, delimiter: str) -> Iterator[tuple[str, list[str]]]:
     reader, line = csv.reader(lines[above:], delimiter=delimiter, skipinitialspace=True, strict=True), above + 1
     try:
         for cells in reader:
-            yield f"line {line}", [cell.strip() for cell in cells]
+            yield f"line {line}", list(map(str.strip, cells))
             line = above + reader.line_num + 1
     except csv.Error as error:
         raise ArcaError(f"{path}, line {line}: {error}. Check the quotation marks.") from None
@@ -64,15 +69,15 @@ def _decimal_mark(numbers: Iterable[str], delimiter: str) -> str | None:
 
 
 def _record(keys: list[str], mark: str | None, cells: list[str]) -> Fields:
-    if any(cell for key, cell in zip_longest(keys, cells) if key is None):
+    if any(cells[len(keys) :]):
         raise ValueError(f"{len(cells)} cells under {len(keys)} headers; quote a cell that holds the separator")
-    if {"split", "dataset"} & set(keys[len(cells) :]):  # it may be cut off, or shifted by a separator in its text
+    if not {"split", "dataset"}.isdisjoint(keys[len(cells) :]):  # it may be cut off, or shifted by a separator
         raise ValueError(f"{len(cells)} cells under {len(keys)} headers; give every cell, even if it is empty")
-    record: Fields = {key or "(unnamed)": GUARD.sub("", cell) for key, cell in zip(keys, cells, strict=False) if cell}
-    record = {
-        key: cell for key, cell in record.items() if key in (*REQUIRED, "dataset") or cell.casefold() not in NO_VALUE
-    }
-    record |= {key: _number(key, record[key], mark) for key in NUMBERS if key in record}
+    record: Fields = {}
+    for key, written in zip(keys, cells, strict=False):
+        cell = GUARD.sub("", written) if written.startswith("'") else written
+        if cell and (key in ALWAYS_TEXT or cell.casefold() not in NO_VALUE):
+            record[key or "(unnamed)"] = _number(key, cell, mark) if key in NUMBERS else cell
     box = [record.pop(key, None) for key in BOX]
     if None not in box:
         record["bbox"] = box
