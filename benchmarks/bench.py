@@ -1,12 +1,14 @@
-"""Times every command on small and large inputs, and then the same work as a call from Python. Prints a table."""
+"""Times every command on small and large inputs, and then the same work as a call from Python. Prints tables."""
 
 import json
+import os
+import re
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-from commands import arca, extract_refcoco_mini, parser, run
+from commands import arca, extract_refcoco_mini, first_steps, parser, run
 
 MODULES = {"extract-features": "arca.extract", "fit": "arca.train"}
 POSITIONAL = ("annotations", "path", "run", "runs", "cache", "photo", "phrases")
@@ -30,41 +32,70 @@ FORMATS = {
 }
 
 
+def extractions(mini, large, out):
+    """Each input's description, and the function's arguments."""
+    few, crowd = {"images": mini / "unseen", "limit": 24}, {"annotations": large / "crowd.jsonl"}
+    paper = {"preset": "paper", "detector_weights": large / "yolov3_coco.pth", "words": "minilm", "spans": "rules"}
+    paper |= {"experts": ["dinov2-base", large / "depth-anything"], "limit": 12}
+    for name, arguments in {
+        "24 photos": few | {"out": out / "hdf5"},
+        "24 photos, `--store zarr`": few | {"out": out / "zarr", "store": "zarr"},
+        "24 photos, `--preset fine`": few | {"out": out / "fine", "preset": "fine"},
+        "24 photos, `--preset plaed`": few | {"out": out / "grids", "preset": "plaed"},
+        "12 photos, `--preset paper`": few | paper | {"out": out / "paper"},
+        "12 photos of 12 megapixels": {"images": large / "phone", "out": out / "phone"},
+        "One photo with 5,000 phrases": crowd | {"images": mini / "unseen", "out": out / "crowd"},
+    }.items():
+        yield name, arguments
+        yield "The same again", arguments
+    for name, annotations, suffix in [
+        ("RefCOCO's download", "refcoco", ""),
+        ("RefCOCO's size, JSON Lines", "own.jsonl", ""),
+        ("Ten times that", "own-x10.jsonl", "-x10"),
+    ]:
+        cache = shutil.copytree(large / f"cache{suffix}", out / annotations, copy_function=_link_shards)
+        arguments = {"annotations": large / annotations, "images": large / f"photos{suffix}", "out": cache}
+        yield f"{name}; features already there", arguments
+        yield "The same again", arguments
+
+
+def _link_shards(source, target):
+    (os.link if Path(source).parent.name == "shards" else shutil.copy)(source, target)
+
+
 def cases(options, out):
     """Each command, a description of its input, and its function's arguments. Later ones use earlier ones' output."""
     mini, large, cache, fitted = options.material / "refcoco-mini", options.work, options.cache, out / "run"
-    few, phone = {"images": mini / "unseen", "limit": 24}, min((large / "phone").iterdir())
-    refer = {"annotations": large / "refcoco", "images": large / "photos", "out": out / "refer"}
-    crowd = {"annotations": large / "crowd.jsonl", "images": mini / "unseen", "out": out / "crowd"}
-    shutil.copytree(large / "cache", out / "refer")
-    yield "extract-features", "24 photos", few | {"out": out / "hdf5"}
-    yield "extract-features", "The same again", few | {"out": out / "hdf5"}
-    yield "extract-features", "24 photos, `--store zarr`", few | {"out": out / "zarr", "store": "zarr"}
-    yield "extract-features", "24 photos, `--preset plaed`", few | {"out": out / "grids", "preset": "plaed"}
-    yield "extract-features", "12 photos of 12 megapixels", {"images": large / "phone", "out": out / "phone"}
-    yield "extract-features", "One photo with 5,000 phrases", crowd
-    yield "extract-features", "RefCOCO's size, as its download; features already there", refer
-    yield "extract-features", "The same again", refer
+    for name, arguments in extractions(mini, large, out):
+        yield "extract-features", name, arguments
     yield "fit", "refcoco-mini", {"cache": cache, "out": fitted}
-    yield "fit", "`--recipe paper`, one epoch", {"cache": cache, "out": out / "paper", "recipe": "paper", "epochs": 1}
-    if options.grids:
-        yield (
-            "fit",
-            "`--recipe plaed`, one epoch",
-            {"cache": options.grids, "out": out / "p", "recipe": "plaed", "epochs": 1},
-        )
-    yield "sweep", "4 trials of one epoch", {"cache": cache, "out": out / "sweep", "seeds": 4, "epochs": 1}
-    for name, source in [
-        ("refcoco-mini", cache),
-        ("RefCOCO's size", large / "cache"),
-        ("Ten times that", large / "cache-x10"),
+    for recipe, name, source, more in [
+        ("paper", "refcoco-mini", cache, {}),
+        ("plaed", "Its size", large / "grids", {}),
+        ("plaed-paper", "12 photos", large / "few-grids", {"images": mini / "photos", "config": out / "small.toml"}),
     ]:
+        (out / "small.toml").write_text("batch_size = 2")
+        arguments = {"cache": source, "out": out / f"{recipe}-run", "recipe": recipe, "epochs": 1, **more}
+        yield "fit", f"{name}, one epoch of `--recipe {recipe}`", arguments
+    yield (
+        "sweep",
+        "refcoco-mini, 4 trials of one epoch",
+        {"cache": cache, "out": out / "sweep", "seeds": 4, "epochs": 1},
+    )
+    sizes = {"refcoco-mini": cache, "RefCOCO's size": large / "cache", "Ten times that": large / "cache-x10"}
+    for name, source in sizes.items():
         yield "score-splits", name, {"run": fitted, "cache": source}
+    yield "label", "One photo with 5,000 phrases", {"run": fitted, "cache": out / "crowd", "out": out / "labels.jsonl"}
+    for name, source in sizes.items():
+        yield "label", name, {"run": fitted, "cache": source, "out": out / "labels.jsonl"}
+    for name, folder in [("A small photo", mini / "unseen"), ("12 megapixels", large / "phone")]:
+        yield "predict", name, {"run": fitted, "photo": min(folder.iterdir()), "phrases": "man on the left"}
+    page = {"runs": fitted, "out": out / "report.html"}
+    yield "report", "refcoco-mini", page | {"images": mini / "photos"}
+    yield "report", "RefCOCO's download", page | {"cache": out / "refcoco", "images": large / "photos"}
+    for name, source in sizes.items():
         yield "inspect", name, {"path": source}
-    yield "label", "One photo with 5,000 phrases", {"run": fitted, "cache": out / "crowd", "out": out / "crowd.jsonl"}
-    yield "label", "All rows of RefCOCO's size", {"run": fitted, "cache": large / "cache", "out": out / "all.jsonl"}
-    yield "predict", "12 megapixels", {"run": fitted, "photo": phone, "phrases": "man on the left"}
-    yield "report", "refcoco-mini", {"runs": fitted, "images": mini / "photos", "out": out / "report.html"}
+    yield "inspect", "refcoco-mini's annotations", {"path": mini / "annotations.jsonl"}
     for name, file in FORMATS.items():
         yield "inspect", f"142,000 phrases as {name}", {"path": large / file}
 
@@ -74,7 +105,9 @@ def with_device(command, arguments, device):
 
 
 def as_command(command, arguments):
-    return arca(command, *(value if key in POSITIONAL else f"--{key}={value}" for key, value in arguments.items()))
+    words = [value if key in POSITIONAL else f"--{key.replace('_', '-')}={value}" for key, value in arguments.items()]
+    experts = [f"--expert={name}" for name in arguments.get("experts", [])]
+    return arca(command, *(word for word in words if not str(word).startswith("--experts=")), *experts)
 
 
 def as_call(command, arguments):
@@ -82,20 +115,39 @@ def as_call(command, arguments):
     return float(run(sys.executable, "-c", CALL, *function, json.dumps(arguments, default=str)).stdout)
 
 
+def start_up(whole, call):
+    """Until the first photo or step. A command that has neither starts up for as long as it outlasts the call."""
+    bars = (second for second, line in whole.log if re.match(r"extract:|epoch \d+/\d+:", line))
+    return next(bars, max(whole.seconds - call, 0))
+
+
+def time_commands(options):
+    print("| Command | Input | Seconds | Start-up | As a call | Peak GB |\n|---|---|---|---|---|---|")
+    with tempfile.TemporaryDirectory(dir=options.work) as scratch:
+        both = (cases(options, Path(tempfile.mkdtemp(dir=scratch))) for _ in range(2))
+        for (command, name, given), (_, _, again) in zip(*both, strict=True):
+            whole = as_command(command, with_device(command, given, options.device))
+            call = as_call(command, with_device(command, again, options.device))
+            figures = (f"{figure:.1f}" for figure in (whole.seconds, start_up(whole, call), call, whole.peak_gb))
+            print(f"| `{command}` | {name} | {' | '.join(figures)} |", flush=True)
+
+
+def time_long_fits(options):
+    print("\n| Recipe | Input | Phrases/s | Start-up | Peak GB |\n|---|---|---|---|---|")
+    for recipe in ("default", "paper"):
+        for name, cache in [("RefCOCO's size", "cache"), ("Ten times that", "cache-x10")]:
+            fit = first_steps(options.work / cache, 10, f"--recipe={recipe}", f"--device={options.device}")
+            figures = f"{fit['phrases_per_second']:.0f} | {fit['start_up']:.1f} | {fit['peak_gb']:.1f}"
+            print(f"| `{recipe}` | {name} | {figures} |", flush=True)
+
+
 if __name__ == "__main__":
     arguments = parser(__doc__)
-    arguments.add_argument("work", type=Path, help="a folder for the large inputs, 6 GB, which a rerun reuses")
-    arguments.add_argument("--grids", type=Path, help="refcoco-mini's cache with --preset plaed")
+    arguments.add_argument("work", type=Path, help="a folder for the large inputs, 8 GB, which a rerun reuses")
     options = arguments.parse_args()
     options.work /= "large-inputs"
     extract_refcoco_mini(options)
     # In a process of its own, as a child's peak memory starts from its parent's.
     run(sys.executable, Path(__file__).with_name("large_inputs.py"), options.material, options.cache, options.work)
-    print("| Command | Input | Seconds | As a call | Peak GB |\n|---|---|---|---|---|")
-    with tempfile.TemporaryDirectory() as first, tempfile.TemporaryDirectory() as second:
-        for (command, name, given), (_, _, again) in zip(
-            *(cases(options, Path(out)) for out in (first, second)), strict=True
-        ):
-            whole = as_command(command, with_device(command, given, options.device))
-            call = as_call(command, with_device(command, again, options.device))
-            print(f"| `{command}` | {name} | {whole.seconds:.1f} | {call:.1f} | {whole.peak_gb:.1f} |", flush=True)
+    time_commands(options)
+    time_long_fits(options)

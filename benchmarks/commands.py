@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import subprocess
 import sys
 import tempfile
@@ -11,6 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 ARCA = Path(sys.executable).with_name("arca")
+WARM_UP_SECONDS = 10
 
 
 class Finished(NamedTuple):
@@ -37,6 +39,27 @@ def run(*command) -> Finished:
 
 def arca(*arguments) -> Finished:
     return run(ARCA, *arguments)
+
+
+def first_steps(cache, seconds, *flags, **process_options):
+    """Of a fit that is too long to wait for, read from its bar. Without `seconds`, the epoch runs to its end."""
+    with tempfile.TemporaryDirectory() as out:
+        command, started = [ARCA, "fit", cache, "--out", out, "--epochs=1", *flags], time.perf_counter()
+        process = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, **process_options)
+        progress, line = [], ""
+        for line in process.stderr:
+            if found := re.match(r"epoch.*\| (\d+)/", line):
+                progress.append((time.perf_counter() - started, int(found[1])))
+                if seconds and progress[-1][0] - progress[0][0] > seconds + WARM_UP_SECONDS:
+                    break
+        else:
+            assert (Path(out) / "weights.safetensors").exists(), line
+        process.kill()
+        peak_gb = os.wait4(process.pid, 0)[2].ru_maxrss * 1024 / 1e9
+    start_up, (end, after) = progress[0][0], progress[-1]
+    start, before = next(each for each in progress if each[0] > start_up + WARM_UP_SECONDS)
+    figures = {"phrases_per_second": (after - before) / (end - start), "start_up": start_up, "peak_gb": peak_gb}
+    return {name: round(value, 2) for name, value in figures.items()} | {"phrases": after}
 
 
 def parser(description: str) -> argparse.ArgumentParser:

@@ -6,18 +6,24 @@ import json
 import pickle
 import shutil
 import sys
+from itertools import cycle
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
+import transformers
 from PIL import Image
 
 from arca.cache import Cache
+from arca.extract import extract_features
 from arca.extract.coco import coco_name
 from arca.extract.photos import file_id
 from synthetic import write_cache
+
+sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
+from tiny_models import save_refclip
 
 PHOTOS, PHRASES, VAL_SHARE, SIZE, BOX = 20_000, 142_000, 0.076, (96, 64), [10.0, 20.0, 30.0, 40.0]
 OTHER_OBJECTS = 54_000  # instances.json also lists those that no phrase is about
@@ -27,25 +33,49 @@ def prepare(material, template, folder):
     if (folder / "ready").exists():
         return
     shutil.rmtree(folder, ignore_errors=True)
-    for name in ("photos", "phone", "refcoco", "referit"):
+    for name in ("photos", "photos-x10", "phone", "refcoco", "referit"):
         (folder / name).mkdir(parents=True)
     real = sorted((material / "refcoco-mini/unseen").iterdir())[:12]
     for path in real:
         Image.open(path).convert("RGB").resize((4000, 3000)).save(folder / "phone" / path.name, quality=92)
     Image.open(real[0]).resize(SIZE).save(small := io.BytesIO(), "JPEG")
-    for number in range(PHOTOS):  # what follows a JPEG's end makes each file another photo
-        (folder / "photos" / f"{number:012}.jpg").write_bytes(small.getvalue() + b"%d" % number)
-    ids = [file_id(path) for path in sorted((folder / "photos").iterdir())]
-    write_cache(template, folder / "cache", PHOTOS, PHRASES, VAL_SHARE, ids)
-    write_cache(template, folder / "cache-x10", 10 * PHOTOS, 10 * PHRASES, VAL_SHARE)
-
     random, texts = np.random.default_rng(0), Cache(template).select(["train"]).texts.tolist()
-    drawn = random.integers(len(texts), size=(PHRASES, 2)).tolist()
+    drawn = random.integers(len(texts), size=(10 * PHRASES, 2)).tolist()
     phrases = [f"{texts[first]} {texts[second].split()[0]}" for first, second in drawn]
-    _write_formats(folder, [(number % PHOTOS, text) for number, text in enumerate(phrases)])
+    for suffix, times in [("", 1), ("-x10", 10)]:
+        paths = [folder / f"photos{suffix}/{number:012}.jpg" for number in range(times * PHOTOS)]
+        for number, path in enumerate(paths):  # what follows a JPEG's end makes each file another photo
+            path.write_bytes(small.getvalue() + b"%d" % number)
+        ids = list(map(file_id, paths))
+        write_cache(template, folder / f"cache{suffix}", len(ids), times * PHRASES, VAL_SHARE, ids)
+        rows = zip(cycle(paths), phrases[: times * PHRASES])
+        own = (json.dumps({"image": path.name, "text": text, "bbox": BOX}) + "\n" for path, text in rows)
+        (folder / f"own{suffix}.jsonl").write_text("".join(own))
+    _write_formats(folder, [(number % PHOTOS, text) for number, text in enumerate(phrases[:PHRASES])])
+    _write_grids(material / "refcoco-mini", folder)
+    _write_seeded_models(folder)
     crowd = ({"image": real[0].name, "text": text} for text in phrases[:5000])
     (folder / "crowd.jsonl").write_text("".join(json.dumps(row) + "\n" for row in crowd))
     (folder / "ready").touch()
+
+
+def _write_grids(mini, folder):
+    """PLAED's cache of a few photos, and one of refcoco-mini's size."""
+    extract_features(
+        mini / "annotations.jsonl", images=mini / "photos", out=folder / "few-grids", preset="plaed", limit=12
+    )
+    write_cache(folder / "few-grids", folder / "grids", 1_700, 2_400)
+
+
+def _write_seeded_models(folder):
+    """The paper's models at their full sizes. Seeded weights take as long as trained ones, and need no download."""
+    save_refclip(folder / "yolov3_coco.pth")
+    small = {"hidden_size": 384, "num_attention_heads": 6, "image_size": 518, "reshape_hidden_states": False}
+    config = transformers.DepthAnythingConfig(
+        backbone_config=transformers.Dinov2Config(**small, out_indices=[3, 6, 9, 12])
+    )
+    transformers.DepthAnythingForDepthEstimation(config).save_pretrained(folder / "depth-anything")
+    (folder / "depth-anything/preprocessor_config.json").write_text("{}")
 
 
 def _write_formats(folder, rows):
@@ -53,10 +83,8 @@ def _write_formats(folder, rows):
         (folder / name).write_text(json.dumps(content))
 
     size = dict(zip(("width", "height"), SIZE, strict=True))
-    own = [{"image": f"{photo:012}.jpg", "text": text, "bbox": BOX} for photo, text in rows]
-    (folder / "own.jsonl").write_text("".join(json.dumps(row) + "\n" for row in own))
     with (folder / "own.csv").open("w", newline="") as file:
-        csv.writer(file).writerows([["image", "text", *"xywh"], *([row["image"], row["text"], *BOX] for row in own)])
+        csv.writer(file).writerows([["image", "text", *"xywh"], *([f"{p:012}.jpg", text, *BOX] for p, text in rows)])
 
     objects = [(rows[start][0], [text for _, text in rows[start : start + 3]]) for start in range(0, len(rows), 3)]
     images = [{"id": photo, "file_name": coco_name(photo), **size} for photo in range(PHOTOS)]

@@ -3,6 +3,7 @@
 import dataclasses
 import json
 import shutil
+from argparse import Namespace
 from pathlib import Path
 from statistics import mean, stdev
 
@@ -55,6 +56,16 @@ class Results:
         self.val = self.cache.select(["val"])
         self.datasets = sorted(set(self.val.datasets.tolist()))
         self.swept = {}  # rows of the default recipe's sweeps, by their changes
+
+    def with_preset(self, preset):
+        """The default recipe on other features."""
+        options = Namespace(**vars(self.options) | {"cache": self.options.work / f"{preset}-cache"})
+        extract_refcoco_mini(options, f"--preset={preset}")
+        other = Results(options)
+        return other.by_seed(other.sweep()[0]), other.recall()
+
+    def recall(self):
+        return arca("inspect", self.cache.path, "--json").json()["splits"]["val"]["recall_at_k"]
 
     def sweep(self, *flags):
         where = "--out", self.options.work / "sweep", "--device", self.options.device, *self.workers
@@ -130,8 +141,10 @@ def page(results):
     tables["unaided"] = UNAIDED
     results.sweep_default({change for table in (ADDITIONS, *tables.values()) for change in table.values()})
     default, alone = results.swept[""], results.from_photos_alone()
+    fine, fine_recall = results.with_preset("fine")
     recipes = {
         "`default`": results.by_seed(default),
+        "`default`, with `--preset fine`": fine,
         "`default`, from the train photos alone, with no phrases": alone,
         "`paper`": results.by_seed(results.sweep("--recipe", "paper", "--workers", SEEDS)[0]),
     }
@@ -146,7 +159,8 @@ def page(results):
         .with_name("results_template.md")
         .read_text(encoding="utf-8")
         .format(
-            recall=arca("inspect", results.cache.path, "--json").json()["splits"]["val"]["recall_at_k"],
+            recall=results.recall(),
+            fine_recall=fine_recall,
             recipes=results.table("Recipe", recipes),
             controls=results.table("Control", controls),
             additions=results.table_of("Without", {"Nothing": ""} | ADDITIONS),

@@ -3,15 +3,12 @@
 import argparse
 import json
 import os
-import re
 import resource
-import subprocess
-import tempfile
 import threading
 import time
 from pathlib import Path
 
-from commands import ARCA
+from commands import first_steps
 from synthetic import write_cache
 
 
@@ -25,30 +22,8 @@ def keep_cold(cache):
 
 
 def fit(cache, seconds, environment, cap=None):
-    """The rate is read from the bar, after 10 seconds of warming up. Without `seconds`, the epoch runs to its end."""
     limit = (lambda: resource.setrlimit(resource.RLIMIT_DATA, (cap, cap))) if cap else None
-    with tempfile.TemporaryDirectory() as run:
-        command, started = [ARCA, "fit", cache, "--out", run, "--epochs=1", "--device=cpu"], time.perf_counter()
-        process = subprocess.Popen(
-            command, env=os.environ | environment, preexec_fn=limit, stderr=subprocess.PIPE, text=True
-        )
-        progress, line = [], ""
-        for line in process.stderr:
-            if found := re.match(r"epoch.*\| (\d+)/", line):
-                progress.append((time.perf_counter() - started, int(found[1])))
-                if seconds and progress[-1][0] - progress[0][0] > seconds + 10:
-                    break
-        else:
-            assert (Path(run) / "weights.safetensors").exists(), line
-        process.kill()
-        peak = os.wait4(process.pid, 0)[2].ru_maxrss * 1024
-    (start, before), (end, after) = next(each for each in progress if each[0] > progress[0][0] + 10), progress[-1]
-    figures = {
-        "phrases_per_second": (after - before) / (end - start),
-        "start_up": progress[0][0],
-        "peak_gb": peak / 1e9,
-    }
-    return {name: round(value, 2) for name, value in figures.items()} | {"phrases": after}
+    return first_steps(cache, seconds, "--device=cpu", env=os.environ | environment, preexec_fn=limit)
 
 
 if __name__ == "__main__":
