@@ -97,8 +97,8 @@ def main() -> None:
 @click.option("--spans", metavar="METHOD", help="How to find a phrase's subject: rules, parser or whole.")
 @click.option("--top-k", type=int, metavar="K", help="Anchors kept per photo.")
 @click.option("--size", type=int, metavar="PIXELS", help="The long side of the detector's input.")
-@click.option("--expert-size", type=int, metavar="PIXELS", help="The long side of the experts' input.")
-@click.option("--quantisation", type=click.Choice(["int8", "none"]), help="Of DETR and DINOv2.")
+@click.option("--expert-size", type=int, metavar="PIXELS", help="The same for DINOv2, CLIP and Depth Anything.")
+@click.option("--quantisation", type=click.Choice(["int8", "none"]), help="Of the original DETR and DINOv2 alone.")
 @click.option("--limit", type=int, metavar="PHOTOS", help="Take only this many photos, from all splits.")
 @device_option
 def extract_features_command(experts: tuple[str, ...], **options: Any) -> None:

@@ -65,7 +65,7 @@ def ground(model: Head, examples: AnyExamples, *, exact: bool = True) -> Predict
 
 
 def _choose_anchors(model: Arca, batch: Batch) -> tuple[Tensor, ...]:
-    own = model(batch).across().within(batch.own_photo)
+    own = model(batch).photos(batch.own_photo).photo_by_photo()
     chances = anchor_scores(own, model.recipe).softmax(1)
     confidence, chosen = chances.max(1)
     return batch.scenes.boxes_xyxy[batch.own_photo, chosen], confidence, _partners(own.relation, chosen), chances

@@ -3,6 +3,7 @@
 import ctypes
 import os
 import platform
+from collections.abc import Sequence
 
 import torch
 
@@ -39,12 +40,16 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
 
 
 def for_speed(
-    model: torch.nn.Module, settings: VisionSettings, device: torch.device, trainable: bool = False
+    model: torch.nn.Module,
+    settings: VisionSettings,
+    device: torch.device,
+    trainable: bool = False,
+    unquantised: Sequence[torch.nn.Module] = (),
 ) -> torch.dtype:
     """Move a float32 vision model, in the form in which it runs fastest. Returns the dtype that its input needs."""
     dtype = torch.float32 if trainable else fastest_dtype(device)  # a small update would be lost in bfloat16
     if settings.quantisation == "int8" and not trainable:
-        int8.quantise(model, device)
+        int8.quantise(model, device, unquantised)
         dtype = torch.float32 if int8.has_kernels(device) else dtype
     model.to(device, dtype)
     for layer in model.modules():

@@ -6,6 +6,8 @@ each layer's input. Its range is taken from the photo at hand, which needs no ca
 
 import math
 import platform
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,6 +18,7 @@ LARGEST_WEIGHT = 63
 LARGEST_BYTE, MIDDLE_BYTE = 255, 128
 TINY = 1e-12
 FEWEST_LINEAR_WEIGHTS = 100_000  # in a smaller layer, rounding the input costs more than the kernel saves
+POINTWISE = (1, 1), (0, 0), (1, 1), 1  # stride, padding, dilation and groups
 TO_FLOATS = 1.0, 0, torch.float32, "none", [], ""  # the kernels' output: its scale, its zero, and no activation
 
 
@@ -24,9 +27,10 @@ def has_kernels(device: torch.device) -> bool:
     return device.type == "cpu" and is_x86 and torch.backends.mkldnn.is_available()
 
 
-def quantise(model: nn.Module, device: torch.device) -> None:
+def quantise(model: nn.Module, device: torch.device, spared: Sequence[nn.Module] = ()) -> None:
     """Change the linear and convolutional layers of a float32 model, which is to run on `device`."""
-    for parent in list(model.modules()):
+    in_floats = {module for part in spared for module in part.modules()}
+    for parent in [module for module in model.modules() if module not in in_floats]:
         for name, layer in parent.named_children():
             if not _gains(layer):
                 continue
@@ -36,30 +40,43 @@ def quantise(model: nn.Module, device: torch.device) -> None:
                 layer.weight.data = torch.mul(*_rounded(layer.weight))
 
 
+class Kernel:
+    """A convolution from bytes to floats, with its weights packed once."""
+
+    def __init__(self, weights: Tensor, bias: Tensor | None, layout: tuple[Any, ...], usual_zero: int) -> None:
+        integers, scales = _rounded(weights)
+        packed = torch.ops.onednn.qconv_prepack(integers, scales.flatten(), 1.0, usual_zero, *layout, None)
+        self.arguments = packed, scales.flatten(), torch.zeros(len(scales), dtype=torch.long), bias, *layout, *TO_FLOATS
+
+    def __call__(self, steps: Tensor, scale: float, zero: int) -> Tensor:
+        """Of the input `scale * (floor(steps) - zero)`, for `steps` from 0 to 256."""
+        with np.errstate(invalid="ignore"):  # a NaN is passed on by the scale, and reported with its photo
+            inputs = torch.from_numpy(steps.numpy().astype(np.uint8))  # seven times as fast as torch's conversion
+        return torch.ops.onednn.qconv_pointwise(inputs, scale, zero, *self.arguments)
+
+
 class Int8Linear(nn.Module):
     """Each token has a scale of its own, as a few of a transformer's are far larger than the rest."""
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
-        weights, scales = _rounded(layer.weight)
-        self.weights = torch.ops.onednn.qlinear_prepack(weights, None), *_per_channel(scales)
+        # As a 1 x 1 convolution over a column of tokens, which is faster than the library's matrix product.
+        self.kernel = Kernel(layer.weight[..., None, None], None, POINTWISE, MIDDLE_BYTE)
         self.bias = torch.zeros(()) if layer.bias is None else layer.bias
         self.half_above_zero = torch.tensor(MIDDLE_BYTE + 0.5)
 
     def forward(self, tokens: Tensor) -> Tensor:
-        largest, steps = tokens.abs().amax(-1, keepdim=True).clamp_(min=TINY), LARGEST_BYTE - MIDDLE_BYTE
-        inputs = _bytes(torch.addcdiv(self.half_above_zero, tokens, largest, value=steps))
-        products = torch.ops.onednn.qlinear_pointwise(inputs, 1 / steps, MIDDLE_BYTE, *self.weights, None, *TO_FLOATS)
+        largest, reach = tokens.abs().amax(-1, keepdim=True).clamp_(min=TINY), LARGEST_BYTE - MIDDLE_BYTE
+        steps = torch.addcdiv(self.half_above_zero, tokens, largest, value=reach)
+        column = self.kernel(steps.reshape(1, -1, 1, steps.shape[-1]).permute(0, 3, 1, 2), 1 / reach, MIDDLE_BYTE)
+        products = column.permute(0, 2, 3, 1).view(*tokens.shape[:-1], -1)
         return torch.addcmul(self.bias, products, largest, out=products)
 
 
 class Int8Convolution(nn.Module):
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
-        weights, scales = _rounded(layer.weight)
-        self.layout = layer.stride, layer.padding, layer.dilation, layer.groups
-        packed = torch.ops.onednn.qconv_prepack(weights, scales.flatten(), 1.0, 0, *self.layout, None)
-        self.weights = packed, *_per_channel(scales), layer.bias
+        self.kernel = Kernel(layer.weight, layer.bias, (layer.stride, layer.padding, layer.dilation, layer.groups), 0)
 
     def forward(self, maps: Tensor) -> Tensor:
         if len(maps) > 1:  # a photo's features must not depend on its neighbours
@@ -67,8 +84,7 @@ class Int8Convolution(nn.Module):
         low, high = map(float, maps.permute(0, 2, 3, 1).aminmax())  # in the order in which they lie
         scale = (max(high, TINY) - min(low, 0)) / (LARGEST_BYTE - 1)  # leaves room for rounding the zero
         zero = math.ceil(-low / scale) if -math.inf < low < 0 else 0
-        inputs = _bytes(torch.add(torch.tensor(zero + 0.5), maps, alpha=1 / scale))
-        return torch.ops.onednn.qconv_pointwise(inputs, scale, zero, *self.weights, *self.layout, *TO_FLOATS)
+        return self.kernel(torch.add(torch.tensor(zero + 0.5), maps, alpha=1 / scale), scale, zero)
 
 
 def _gains(layer: nn.Module) -> bool:
@@ -81,13 +97,3 @@ def _rounded(weights: Tensor) -> tuple[Tensor, Tensor]:
     """Integers, and a scale for each output channel."""
     scales = weights.abs().amax(tuple(range(1, weights.ndim)), keepdim=True).clamp(min=TINY) / LARGEST_WEIGHT
     return (weights / scales).round().to(torch.int8), scales
-
-
-def _per_channel(scales: Tensor) -> tuple[Tensor, Tensor]:
-    return scales.flatten(), torch.zeros(len(scales), dtype=torch.long)
-
-
-def _bytes(values: Tensor) -> Tensor:
-    """Rounded down. numpy's conversion is seven times as fast as torch's."""
-    with np.errstate(invalid="ignore"):  # a NaN is passed on by the scale, and reported with its photo
-        return torch.from_numpy(values.numpy().astype(np.uint8))

@@ -48,7 +48,7 @@ class _Finder:
         if os.path.isfile(os.path.join(self.folder, name)):  # noqa: PTH113, PTH118 - Path's raises on a long name
             return [name]
         namesakes = self._by_key.get(_key(name), [])
-        if published and len(namesakes) < 2:
+        if published and len(namesakes) < 2:  # nothing to choose between, for nearly all of a data set
             return namesakes
         wanted = _plain(name)
         if coco_id(name) is not None and (published or len(wanted.parts) == 1):

@@ -11,12 +11,13 @@ from arca.cache.records import Record
 from arca.cache.settings import ExpertSettings, FeatureSettings, ModelSettings, Quantisation, TextSettings
 from arca.extract.detectors import describe_detector
 from arca.extract.experts import DETR_PARTS, describe_expert
+from arca.extract.photos import DECODED_SIDE
 from arca.extract.sources import CONFIG
 from arca.extract.text import vectors
 from arca.extract.text.spans import describe_spans
 from arca.extract.text.vectors import describe_words
 
-QUANTISED_FAMILIES = ("detr", "dinov2")  # those whose features have been compared with and without
+QUANTISED_FAMILIES = (*DETR_PARTS, "dinov2")  # those whose features have been compared with and without
 
 
 class Preset(Record):
@@ -26,7 +27,7 @@ class Preset(Record):
     detr_size: int | None = None  # the default for DETR itself
     top_k: int = Field(17, ge=2)
     experts: Sequence[str]
-    expert_size: int = Field(ge=32, le=4096)
+    expert_size: int = Field(ge=32, le=DECODED_SIDE)
     cells: int = 0
     quantisation: Quantisation = "none"
     words: str
@@ -40,8 +41,8 @@ class Preset(Record):
         detector = describe_detector(
             self.detector, self.detector_weights, self.size, self.top_k, cached.detector if cached else None
         )
-        if detector.family == "detr":
-            detector = detector.model_copy(update={"size": self.size or self.detr_size or detector.size})
+        size = self.size or (self.detr_size if detector.family == "detr" else None) or detector.size
+        detector = detector.model_copy(update={"size": size, "quantisation": self._quantisation(detector)})
         words = describe_words(self.words, [cached.text] if cached else [])
         experts = [describe_expert(name, cached.experts if cached else []) for name in self.experts]
         if len({expert.name for expert in experts}) < len({(each.weights_sha256, each.family) for each in experts}):
@@ -49,7 +50,7 @@ class Preset(Record):
         if self.states and CONFIG not in vectors.REGISTRY.families[words.family].files:
             raise ArcaError(f"This preset keeps token states, so --words should be a language model, not {words.name}.")
         return FeatureSettings(
-            detector=detector.model_copy(update={"quantisation": self._quantisation(detector)}),
+            detector=detector,
             experts=tuple(self._expert(expert, detector.size) for expert in experts),
             text=TextSettings(**_model(words), max_tokens=self.max_tokens, spans=spans, states=self.states),
         )
@@ -69,7 +70,7 @@ PRESETS = {
         detector="detr",
         detr_size=384,
         experts=["dinov2-small"],
-        expert_size=168,
+        expert_size=154,
         quantisation="int8",
         words="minilm",
         spans="rules",

@@ -168,7 +168,7 @@ class Run:
         return state, json.loads(notes["history"])
 
     def save_checkpoint(self, state: Mapping[str, Tensor], history: Sequence[Metrics]) -> None:
-        """Of a `host_copy`."""
+        """`state` is on the host and contiguous, as `host_copy` makes it."""
         _write_tensors(self.path / CHECKPOINT, state, history=json.dumps(history))
 
     def finish(self, model: Head) -> None:

@@ -143,5 +143,5 @@ def _beside(path: Path, name: str, layout: Any = Any) -> Any:
         return msgspec.json.decode(companion.read_bytes().removeprefix(BOM_UTF8), type=layout)
     except msgspec.ValidationError as error:
         raise ArcaError(f"{companion} is not laid out as published: {error}") from None
-    except ValueError as error:
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise ArcaError(f"{companion} is cut off, or is not JSON: {error}") from None

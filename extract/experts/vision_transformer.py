@@ -21,7 +21,12 @@ class VisionTransformer(ABC):
     def __init__(self, folder: Path, settings: ExpertSettings, device: torch.device, trainable: bool = False) -> None:
         self.model = load_frozen(self.ARCHITECTURE, folder)
         self.size, self.patch = settings.size, self.model.config.patch_size
-        self.pixels = Pixels.for_checkpoint(folder, device, for_speed(self.model, settings, device, trainable))
+        dtype = for_speed(self.model, settings, device, trainable, self.unquantised())
+        self.pixels = Pixels.for_checkpoint(folder, device, dtype)
+
+    def unquantised(self) -> list[torch.nn.Module]:
+        """The parts that 8 bits do not suffice for."""
+        return []
 
     def feature_grid(self, photos: Sequence[Image.Image]) -> Tensor:
         width, height = fitted_size(photos[0], self.size, self.patch)  # the model would drop a partial patch

@@ -86,7 +86,7 @@ def test_only_the_families_that_were_checked_are_quantised(models):
 
 @pytest.mark.parametrize(
     ("change", "message"),
-    [({"quantisation": "none"}, 'detector.quantisation is "int8", not "none"'), ({"expert_size": 56}, "168, not 56")],
+    [({"quantisation": "none"}, 'detector.quantisation is "int8", not "none"'), ({"expert_size": 56}, "154, not 56")],
 )
 def test_a_cache_records_how_much_work_made_it(project, change, message):
     assert Cache(project.extract()).settings.detector.quantisation == "int8"

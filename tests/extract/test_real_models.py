@@ -4,12 +4,13 @@ import json
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from skimage import data
 
 from arca.cache import Cache
 from arca.cache.boxes import iou
-from arca.extract import extract_features
+from arca.extract import detectors, experts, extract_features
 
 BOXES_XYXY = {"cat": [30, 150, 330, 350], "person": [420, 40, 630, 340]}
 
@@ -56,3 +57,17 @@ def test_dinov2_describes_what_is_in_the_box_wherever_that_is(cache):
 def test_minilm_knows_what_words_mean(cache):
     vectors = dict(zip(cache.words.words.tolist(), cache.words.vectors, strict=True))
     assert cosine(vectors["cat"], vectors["kitten"]) > cosine(vectors["cat"], vectors["bus"]) + 0.2
+
+
+@pytest.mark.parametrize("background", ["white", "black"])
+def test_int8_keeps_close_to_floats_even_on_a_plain_background(cache, background, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)  # float32
+    photo = Image.new("RGB", (640, 480), background)
+    photo.paste(Image.fromarray(data.chelsea()).resize((300, 200)), (170, 140))
+    for registry, model, run in [
+        (detectors.REGISTRY, cache.settings.detector, lambda detector: detector.detect([photo]).features),
+        (experts.REGISTRY, cache.settings.experts[0], lambda expert: expert.feature_grid([photo])),
+    ]:
+        in_floats = model.model_copy(update={"quantisation": "none"})
+        found, exact = (run(registry.load(each, torch.device("cpu"))) for each in (model, in_floats))
+        assert 0 < (found - exact).norm() / exact.norm() < 0.2

@@ -53,7 +53,7 @@ def enhanced_anchor(enhancer, a):
     """Eq. 5 and 6"""
     affinities = [torch.exp(p @ a) for p in enhancer.prototypes]
     attribute = sum(affinity / sum(affinities) * p for affinity, p in zip(affinities, enhancer.prototypes, strict=True))
-    g = torch.sigmoid(two_layers(enhancer.gate[0], enhancer.gate[2], torch.cat([a, attribute])))
+    g = torch.sigmoid(two_layers(enhancer.gate_hidden, enhancer.gate_output, torch.cat([a, attribute])))
     return enhancer.norm(g * attribute + (1 - g) * a)
 
 

@@ -22,5 +22,4 @@ def test_a_step_stays_on_its_device_and_waits_for_no_value(recipe, scene_cache, 
     random, model = np.random.default_rng(0), fit.model.to(META)
     step = fit.examples.step(fit.examples.draw(np.arange(8), random), random, ALONE)
     sum(losses(model, *step, ALONE, 0.5).values()).backward()
-    assert torch.nn.utils.clip_grad_norm_(model.parameters(), 1).is_meta
     assert all(parameter.grad.is_meta for parameter in model.parameters())

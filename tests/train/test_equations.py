@@ -65,7 +65,7 @@ def test_loss_and_gradients(scene_cache, contrast, joint, experts):
 def test_similarities_and_inference(scene_cache):
     model, examples = build(scene_cache, inference_top_k=2)
     batch = examples.batch(examples.draw(ROWS))
-    own = model(batch).across().within(batch.own_photo)
+    own = model(batch).photos(batch.own_photo).photo_by_photo()
     scores = anchor_scores(own, model.recipe)
     for place, row in enumerate(ROWS):
         by_attribute, pairs = printed.similarities(model, examples, row, examples.photos[row])
@@ -81,6 +81,7 @@ def test_with_our_additions_all_ways_of_scoring_agree(scene_cache):
     encoding = model(batch)
     expected = encoding.across().within(batch.own_photo)
     assert_close(encoding.photo_by_photo(), expected, atol=1e-4, rtol=0)
+    assert_close(encoding.photos(batch.own_photo).photo_by_photo(), expected, atol=1e-4, rtol=0)
 
 
 def test_the_prior_alone_decides_when_the_phrase_says_nothing(scene_cache):

@@ -53,6 +53,9 @@ class Relations(NamedTuple):
         products = torch.baddbmm(offsets, pulled_back, self.hidden.flatten(1, 2).mT)
         return products.unflatten(2, self.strength.shape[1:]) * self.strength[:, None]
 
+    def take(self, photos: Tensor) -> "Relations":
+        return Relations(self.hidden[photos], self.strength[photos], self.output)
+
 
 class PairLayer(nn.Module):
     """ReLU(Linear([ã_i ‖ ã_j ‖ δ_ij])) for all pairs."""

@@ -31,6 +31,11 @@ class Encoding(NamedTuple):
     def phrases(self, rows: slice) -> Self:
         return self._replace(sentences=self.sentences[rows], subjects=self.subjects[rows])
 
+    def photos(self, rows: Tensor) -> Self:
+        relations = self.relations.take(rows) if self.relations else None
+        log_prior = None if self.log_prior is None else self.log_prior[rows]
+        return self._replace(anchors=self.anchors[rows], relations=relations, log_prior=log_prior)
+
     def gathered(self, ranks: Ranks, phrases: int, photos: int) -> Self:
         """That of the whole batch, so that a phrase's negatives come from all ranks."""
         sentences, subjects = (ranks.gather(each, phrases) for each in (self.sentences, self.subjects))
