@@ -19,6 +19,7 @@ started = time.perf_counter()
 function(**options)
 print(time.perf_counter() - started)
 """
+TEN_TIMES = "Ten times that"
 FORMATS = {
     "JSON Lines": "own.jsonl",
     "CSV": "own.csv",
@@ -51,12 +52,12 @@ def extractions(mini, large, out):
     for name, annotations, suffix in [
         ("RefCOCO's download", "refcoco", ""),
         ("RefCOCO's size, JSON Lines", "own.jsonl", ""),
-        ("Ten times that", "own-x10.jsonl", "-x10"),
+        (TEN_TIMES, "own-x10.jsonl", "-x10"),
     ]:
         cache = shutil.copytree(large / f"cache{suffix}", out / annotations, copy_function=_link_shards)
         arguments = {"annotations": large / annotations, "images": large / f"photos{suffix}", "out": cache}
         yield f"{name}; features already there", arguments
-        yield "The same again", arguments
+        yield f"{name}, again", arguments
 
 
 def _link_shards(source, target):
@@ -82,7 +83,7 @@ def cases(options, out):
         "refcoco-mini, 4 trials of one epoch",
         {"cache": cache, "out": out / "sweep", "seeds": 4, "epochs": 1},
     )
-    sizes = {"refcoco-mini": cache, "RefCOCO's size": large / "cache", "Ten times that": large / "cache-x10"}
+    sizes = {"refcoco-mini": cache, "RefCOCO's size": large / "cache", TEN_TIMES: large / "cache-x10"}
     for name, source in sizes.items():
         yield "score-splits", name, {"run": fitted, "cache": source}
     yield "label", "One photo with 5,000 phrases", {"run": fitted, "cache": out / "crowd", "out": out / "labels.jsonl"}
@@ -127,15 +128,17 @@ def time_commands(options):
         both = (cases(options, Path(tempfile.mkdtemp(dir=scratch))) for _ in range(2))
         for (command, name, given), (_, _, again) in zip(*both, strict=True):
             whole = as_command(command, with_device(command, given, options.device))
-            call = as_call(command, with_device(command, again, options.device))
-            figures = (f"{figure:.1f}" for figure in (whole.seconds, start_up(whole, call), call, whole.peak_gb))
-            print(f"| `{command}` | {name} | {' | '.join(figures)} |", flush=True)
+            split = "- | -"
+            if TEN_TIMES not in name:  # where start-up is lost in the whole, and a second run takes minutes
+                call = as_call(command, with_device(command, again, options.device))
+                split = f"{start_up(whole, call):.1f} | {call:.1f}"
+            print(f"| `{command}` | {name} | {whole.seconds:.1f} | {split} | {whole.peak_gb:.1f} |", flush=True)
 
 
 def time_long_fits(options):
     print("\n| Recipe | Input | Phrases/s | Start-up | Peak GB |\n|---|---|---|---|---|")
     for recipe in ("default", "paper"):
-        for name, cache in [("RefCOCO's size", "cache"), ("Ten times that", "cache-x10")]:
+        for name, cache in [("RefCOCO's size", "cache"), (TEN_TIMES, "cache-x10")]:
             fit = first_steps(options.work / cache, 10, f"--recipe={recipe}", f"--device={options.device}")
             figures = f"{fit['phrases_per_second']:.0f} | {fit['start_up']:.1f} | {fit['peak_gb']:.1f}"
             print(f"| `{recipe}` | {name} | {figures} |", flush=True)

@@ -110,8 +110,7 @@ class Grounder:
     def _ground(self, photo: EncodedPhoto, texts: Sequence[str]) -> list[Grounding]:
         examples = examples_of(self._material(photo, texts), self.model.recipe, self._trained_words, self.device)
         found, groundings = ground(self.model, examples), []
-        for row, text in enumerate(texts):
-            things = self._candidates(photo, found, row)
+        for row, (text, things) in enumerate(zip(texts, self._candidates(photo, found), strict=True)):
             best, *others = (things[each] for each in np.argsort(-found.chances[row], kind="stable").tolist() or [0])
             grounding = Grounding(
                 **vars(best),
@@ -123,13 +122,15 @@ class Grounder:
             groundings.append(grounding)
         return groundings
 
-    def _candidates(self, photo: EncodedPhoto, found: Predictions, row: int) -> list[Thing]:
-        """For ARCA each anchor, and for PLAED its one box."""
+    def _candidates(self, photo: EncodedPhoto, found: Predictions) -> list[list[Thing]]:
+        """Of each phrase: for ARCA each anchor, and for PLAED its one box."""
         if not (found.chances.size and photo.anchors):
-            return [Thing(tuple(xyxy_to_xywh(found.boxes_xyxy[row]).tolist()), found.scores[row].item(), None)]
-        boxes, classes = xyxy_to_xywh(photo.anchors.boxes_xyxy[0]).tolist(), self.features.detector.classes
+            answers = zip(xyxy_to_xywh(found.boxes_xyxy).tolist(), found.scores.tolist(), strict=True)
+            return [[Thing(tuple(box), score, None)] for box, score in answers]
+        boxes = list(map(tuple, xyxy_to_xywh(photo.anchors.boxes_xyxy[0]).tolist()))
+        classes = self.features.detector.classes
         names = [classes[each] if classes and each != NO_CLASS else None for each in photo.anchors.classes[0].tolist()]
-        return list(map(Thing, map(tuple, boxes), found.chances[row].astype(float).round(4).tolist(), names))
+        return [list(map(Thing, boxes, chances, names)) for chances in found.chances.astype(float).round(4).tolist()]
 
     def _material(self, photo: EncodedPhoto, texts: Sequence[str]) -> Material:
         phrases, rows = tokenize(texts, self.features.text.max_tokens), [Row("", "photo", text) for text in texts]

@@ -19,7 +19,7 @@ LARGEST_BYTE, MIDDLE_BYTE = 255, 128
 TINY = 1e-12
 FEWEST_LINEAR_WEIGHTS = 100_000  # in a smaller layer, rounding the input costs more than the kernel saves
 POINTWISE = (1, 1), (0, 0), (1, 1), 1  # stride, padding, dilation and groups
-TO_FLOATS = 1.0, 0, torch.float32, "none", [], ""  # the kernels' output: its scale, its zero, and no activation
+TO_FLOATS: Any = 1.0, 0, torch.float32, "none", [], ""  # the output's scale, zero and type, and no activation
 
 
 def has_kernels(device: torch.device) -> bool:
@@ -32,7 +32,7 @@ def quantise(model: nn.Module, device: torch.device, spared: Sequence[nn.Module]
     in_floats = {module for part in spared for module in part.modules()}
     for parent in [module for module in model.modules() if module not in in_floats]:
         for name, layer in parent.named_children():
-            if not _gains(layer):
+            if not (isinstance(layer, nn.Linear | nn.Conv2d) and _gains(layer)):
                 continue
             if has_kernels(device):
                 setattr(parent, name, Int8Linear(layer) if isinstance(layer, nn.Linear) else Int8Convolution(layer))
@@ -87,7 +87,8 @@ class Int8Convolution(nn.Module):
         return self.kernel(torch.add(torch.tensor(zero + 0.5), maps, alpha=1 / scale), scale, zero)
 
 
-def _gains(layer: nn.Module) -> bool:
+def _gains(layer: nn.Linear | nn.Conv2d) -> bool:
+    """A subclass may compute something else, and is left alone."""
     if type(layer) is nn.Conv2d:
         return layer.in_channels > 3  # a photo's three channels would leave the kernel's lanes idle
     return type(layer) is nn.Linear and layer.weight.numel() >= FEWEST_LINEAR_WEIGHTS
