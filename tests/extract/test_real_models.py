@@ -1,4 +1,4 @@
-"""One pass through the default preset's trained models, which are downloaded on first use."""
+"""One pass through the trained models of the presets `default` and `fine`, which are downloaded on first use."""
 
 import json
 
@@ -16,7 +16,7 @@ BOXES_XYXY = {"cat": [30, 150, 330, 350], "person": [420, 40, 630, 340]}
 
 
 @pytest.fixture(scope="module")
-def cache(tmp_path_factory):
+def caches(tmp_path_factory):
     folder = tmp_path_factory.mktemp("real")
     photo = Image.new("RGB", (660, 380), "gray")
     photo.paste(Image.fromarray(data.chelsea()).resize((300, 200)), (30, 150))
@@ -25,7 +25,15 @@ def cache(tmp_path_factory):
     photo.transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(folder / "mirrored.png")
     rows = [{"image": "scene.png", "text": "cat kitten"}, {"image": "mirrored.png", "text": "bus"}]
     (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    return Cache(extract_features(folder / "rows.jsonl", images=folder, out=folder / "cache"))
+    return {
+        preset: Cache(extract_features(folder / "rows.jsonl", images=folder, out=folder / preset, preset=preset))
+        for preset in ("default", "fine")
+    }
+
+
+@pytest.fixture
+def cache(caches):
+    return caches["default"]
 
 
 def most_confident(cache, anchors, name):
@@ -46,12 +54,14 @@ def test_detr_finds_each_thing_where_it_was_put(cache, name):
     assert iou(anchors.boxes_xyxy[0, anchor], np.array(BOXES_XYXY[name])) > 0.7
 
 
-def test_dinov2_describes_what_is_in_the_box_wherever_that_is(cache):
+@pytest.mark.parametrize(("preset", "margin"), [("fine", 2), ("default", 1.5)])  # on a grid of 24 x 14, and of 11 x 6
+def test_dinov2_describes_what_is_in_the_box_wherever_that_is(caches, preset, margin):
+    cache = caches[preset]
     anchors = cache.anchors(cache.photos.ids)
     features = cache.expert_features(cache.settings.expert("dinov2-small"), cache.photos.ids)
     cats, people = (features[[0, 1], most_confident(cache, anchors, name)] for name in ("cat", "person"))
     same_thing, same_place = (cosine(*cats), cosine(*people)), (cosine(cats[0], people[1]), cosine(cats[1], people[0]))
-    assert min(same_thing) > 2 * max(same_place)
+    assert min(same_thing) > margin * max(same_place)
 
 
 def test_minilm_knows_what_words_mean(cache):
