@@ -72,7 +72,7 @@ def cases(options, out):
     yield "fit", "refcoco-mini", {"cache": cache, "out": fitted}
     for recipe, name, source, more in [
         ("paper", "refcoco-mini", cache, {}),
-        ("plaed", "Its size", large / "grids", {}),
+        ("plaed", "Grids of its size", large / "grids", {}),
         ("plaed-paper", "12 photos", large / "few-grids", {"images": mini / "photos", "config": out / "small.toml"}),
     ]:
         (out / "small.toml").write_text("batch_size = 2")
