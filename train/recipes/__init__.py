@@ -31,6 +31,7 @@ RECIPES: dict[str, AnyRecipe] = {
         prior=True,
         contrast="bag",
         joint_contrast=True,
+        known_anchor_weight=10,
         epochs=0,
         learning_rate=2e-3,
         warmup_epochs=1.0,
