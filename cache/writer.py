@@ -65,7 +65,8 @@ class CacheWriter:
                 conflicts.append(f'store is "{manifest.store}", not "{store}"')
             if conflicts:
                 raise ArcaError(
-                    f"The cache {folder} was made with other settings. Use those, or another --out.{listing(conflicts)}"
+                    f"The cache {folder} was made with other settings. To go on with those, leave out --preset and the "
+                    f"flags that differ. Otherwise choose another --out.{listing(conflicts)}"
                 )
             yield cls(folder, manifest, settings)
 

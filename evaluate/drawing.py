@@ -16,7 +16,7 @@ from arca.cache.boxes import iou, xywh_to_xyxy
 from arca.cache.files import publish
 from arca.evaluate.findings import Grounding
 from arca.evaluate.grounder import EncodedPhoto
-from arca.extract.pixels import fitted_size
+from arca.extract.runtime.framing import fitted_size
 
 PALETTE = ("#e0262d", "#1668dc", "#b25f00", "#8b3fd1", "#007f8c", "#c2187a")  # green is kept for the truth
 SHORTEST, LONGEST = 768, 2048  # the drawing's long side

@@ -19,7 +19,9 @@ from arca.evaluate.findings import Grounding, Thing
 from arca.evaluate.grounding import UNRELATED, Predictions, ground
 from arca.extract.annotations.rows import LONGEST_TEXT, Row
 from arca.extract.devices import pick_device
+from arca.extract.encoder import PhotoEncoder
 from arca.extract.expressions import expressions_of
+from arca.extract.machine import Cores
 from arca.extract.photos import as_displayed, load_surveyed
 from arca.extract.survey import survey_photo
 from arca.extract.text import vectors
@@ -57,14 +59,14 @@ class Grounder:
         self._subjects = SubjectFinder(self.features.text.spans, parser if parser.is_dir() else None)
         self._words = vectors.REGISTRY.load(self.features.text)
         self._trained_words = number_words(fitted.record.vocabulary)
-        # These load model libraries, which work on a cache does without.
-        from arca.extract.encoder import PhotoEncoder
-        from arca.extract.text.language_model import LanguageModel
-
         recipe, self._keys = self.model.recipe, [ANCHORS, *(each.key for each in self.features.experts)]
-        self._encoder = None if fine_tunes(recipe) else PhotoEncoder(self.features, [self._keys], self.device)
-        needs_states = isinstance(recipe, PlaedRecipe) and not recipe.fine_tune
-        self._language = LanguageModel(self.features.text, self.device) if needs_states else None
+        where = str(self.device), Cores.for_one_photo()
+        self._encoder = None if fine_tunes(recipe) else PhotoEncoder(self.features, [self._keys], *where)
+        self._language = None
+        if isinstance(recipe, PlaedRecipe) and not recipe.fine_tune:
+            from arca.extract.text.language_model import LanguageModel  # transformers takes seconds to load
+
+            self._language = LanguageModel(self.features.text, self.device)
         self._long_side = recipe.photo_size if isinstance(recipe, PlaedRecipe) and recipe.fine_tune else 0
         self._last: EncodedPhoto | None = None
         self._last_file: Photos | None = None

@@ -3,13 +3,12 @@
 from functools import cache
 
 import numpy as np
-import torch
 from PIL import Image
 
 from arca.cache.tables import COLOURS, REGIONS
-from arca.extract.experts.base import pool
 from arca.extract.fuzzy import above
-from arca.extract.pixels import fitted_size
+from arca.extract.pooling import pool
+from arca.extract.runtime.framing import fitted_size
 
 SIDE = 128  # the photo's long side when its pixels are named
 LEVELS = 32  # per channel, in the table of names
@@ -25,9 +24,9 @@ def colour_shares(photo: Image.Image, boxes_xyxy: np.ndarray) -> np.ndarray:
     """[K, REGIONS, COLOURS] for [K, 4] boxes, given as fractions of the photo."""
     small = np.asarray(photo.resize(fitted_size(photo, SIDE), Image.Resampling.BILINEAR))
     red, green, blue = np.moveaxis(small // (256 // LEVELS), 2, 0)
-    grid = torch.from_numpy(_names_table()[red, green, blue]).permute(2, 0, 1)
-    regions = torch.tensor(_regions(boxes_xyxy, photo.height / photo.width), dtype=torch.float32)
-    return pool(grid[None], regions.view(1, -1, 4)).view(-1, len(REGIONS), len(COLOURS)).half().numpy()
+    regions = _regions(boxes_xyxy, photo.height / photo.width)
+    shares = pool(_names_table()[red, green, blue], regions.reshape(-1, 4))
+    return shares.reshape(-1, len(REGIONS), len(COLOURS)).astype(np.float16)
 
 
 def _regions(boxes_xyxy: np.ndarray, photo_aspect: float) -> np.ndarray:

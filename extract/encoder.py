@@ -3,9 +3,7 @@
 from collections.abc import Collection, Sequence
 
 import numpy as np
-import torch
 from PIL import Image
-from torch import Tensor
 
 from arca.cache import ArcaError
 from arca.cache.boxes import fit_into_photo
@@ -13,8 +11,10 @@ from arca.cache.settings import ANCHORS, ExpertSettings, FeatureSettings
 from arca.cache.tables import AnchorFeatures, Anchors, Grids, Photos
 from arca.extract import detectors, experts
 from arca.extract.colours import colour_shares
-from arca.extract.detectors.base import Candidates, Detector, top_k
-from arca.extract.experts.base import Expert, in_cells, pool
+from arca.extract.detectors.base import Candidates, top_k
+from arca.extract.machine import Cores
+from arca.extract.pooling import pool
+from arca.extract.runtime.loading import load_model
 
 SAME_PASS = ("weights_sha256", "size", "quantisation")
 
@@ -22,37 +22,34 @@ SAME_PASS = ("weights_sha256", "size", "quantisation")
 class PhotoEncoder:
     """Holds the frozen models for some sets of keys: `ANCHORS` for the detector, and experts' keys."""
 
-    def __init__(self, settings: FeatureSettings, key_sets: Collection[Collection[str]], device: torch.device) -> None:
-        self.settings, self.device = settings, device
+    def __init__(
+        self, settings: FeatureSettings, key_sets: Collection[Collection[str]], device: str, cores: Cores
+    ) -> None:
+        self.settings, self.models = settings, {}
         if any(ANCHORS in keys for keys in key_sets):
-            self.detector: Detector = detectors.REGISTRY.load(settings.detector, device)
-        self.experts: dict[str, Expert] = {
-            expert.key: experts.REGISTRY.load(expert, device)
-            for expert in settings.experts
-            if any(expert.key in keys and not self._comes_with_anchors(expert, keys) for keys in key_sets)
-        }
+            self.models[ANCHORS] = load_model(detectors.REGISTRY, settings.detector, device, cores)
+        for expert in settings.experts:
+            if any(expert.key in keys and not self._comes_with_anchors(expert, keys) for keys in key_sets):
+                self.models[expert.key] = load_model(experts.REGISTRY, expert, device, cores)
 
-    @torch.inference_mode()
     def __call__(
         self, keys: Collection[str], photos: Photos, images: Sequence[Image.Image], boxes_xyxy: np.ndarray | None = None
     ) -> dict[str, AnchorFeatures]:
-        """A table for each key. The photos have one size; `images` may be smaller copies of them.
+        """A table for each key. `images` may be smaller copies of the photos.
 
         Without `ANCHORS` among the keys, the anchors' [P, K, 4] boxes are needed.
         """
         tables: dict[str, AnchorFeatures] = {}
-        own_grid = None
+        own_grids = []
         if boxes_xyxy is None:
-            best = top_k(self.detector.detect(images), self.settings.detector.top_k, self.settings.detector.nms_iou)
+            count, nms_iou = self.settings.detector.top_k, self.settings.detector.nms_iou
+            best = [top_k(Candidates(*results), count, nms_iou) for results in self.models[ANCHORS](images)]
             tables[ANCHORS] = anchors = _anchors(best, photos, images)
-            boxes_xyxy, own_grid = anchors.boxes_xyxy, best.grid
-        fractions = torch.tensor(boxes_xyxy / np.tile(photos.sizes[0], 2), dtype=torch.float32, device=self.device)
+            boxes_xyxy, own_grids = anchors.boxes_xyxy, [each.grid for each in best]
         for expert in (each for each in self.settings.experts if each.key in keys):
-            grid = own_grid if self._comes_with_anchors(expert, keys) else self.experts[expert.key].feature_grid(images)
-            assert grid is not None
-            pooled = photos.ids, _stored(pool(grid, fractions), photos)
-            whole = [_stored(in_cells(grid, expert.cells), photos)] if expert.cells else []
-            tables[expert.key] = Grids(*pooled, *whole) if whole else AnchorFeatures(*pooled)
+            is_own = self._comes_with_anchors(expert, keys)
+            grids = own_grids if is_own else [grid for (grid,) in self.models[expert.key](images)]
+            tables[expert.key] = _expert_features(grids, boxes_xyxy, photos, expert.cells)
         return tables
 
     def _comes_with_anchors(self, expert: ExpertSettings, keys: Collection[str]) -> bool:
@@ -61,21 +58,45 @@ class PhotoEncoder:
         return ANCHORS in keys and is_detector and expert.family == "detr"
 
 
-def _anchors(best: Candidates, photos: Photos, images: Sequence[Image.Image]) -> Anchors:
-    width, height = photos.sizes[0]
-    boxes_xyxy = fit_into_photo(best.boxes_xyxy.cpu().numpy() * [width, height, width, height], (width, height))
+def _anchors(best: Sequence[Candidates], photos: Photos, images: Sequence[Image.Image]) -> Anchors:
+    features = _stored([each.features for each in best], photos)
+    in_pixels = np.stack([each.boxes_xyxy for each in best]) * _extents(photos)
+    boxes_xyxy = fit_into_photo(in_pixels, photos.sizes[:, None])
     return Anchors(
         photo_ids=photos.ids,
-        features=_stored(best.features, photos),
+        features=features,
         boxes_xyxy=boxes_xyxy,
-        objectness=best.objectness.cpu().numpy(),
-        classes=best.classes.cpu().numpy().astype(np.int16),
-        colours=np.stack(list(map(colour_shares, images, boxes_xyxy / [width, height, width, height]))),
+        objectness=np.stack([each.objectness for each in best]),
+        classes=np.stack([each.classes for each in best]).astype(np.int16),
+        colours=np.stack(list(map(colour_shares, images, boxes_xyxy / _extents(photos)))),
     )
 
 
-def _stored(features: Tensor, photos: Photos) -> np.ndarray:
-    stored = features.half().contiguous().cpu().numpy()
+def _expert_features(grids: Sequence[np.ndarray], boxes_xyxy: np.ndarray, photos: Photos, cells: int) -> AnchorFeatures:
+    """From each photo's [C, rows, columns] grid."""
+    fractions = boxes_xyxy / _extents(photos)
+    pooled = _stored(
+        [pool(grid.transpose(1, 2, 0), boxes) for grid, boxes in zip(grids, fractions, strict=True)], photos
+    )
+    if not cells:
+        return AnchorFeatures(photos.ids, pooled)
+    # Only PLAED keeps grids. Its fine-tuning needs their gradients, so resampling them is written in torch.
+    import torch
+
+    from arca.extract.experts.base import in_cells
+
+    resampled = [in_cells(torch.from_numpy(grid)[None], cells)[0].numpy() for grid in grids]
+    return Grids(photos.ids, pooled, _stored(resampled, photos))
+
+
+def _extents(photos: Photos) -> np.ndarray:
+    """[P, 1, 4]: each photo's width and height, twice, which take an xyxy box from fractions to pixels."""
+    return np.tile(photos.sizes, 2)[:, None]
+
+
+def _stored(features: Sequence[np.ndarray], photos: Photos) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        stored = np.array(features, np.float16, order="C")
     if spoilt := photos.names[~np.isfinite(stored).reshape(len(stored), -1).all(1)].tolist():
         raise ArcaError(f"A model's features for {spoilt[0]} are not finite in float16. Check its weights.")
     return stored

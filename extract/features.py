@@ -20,9 +20,10 @@ from arca.extract.advice import advise
 from arca.extract.annotations import Row, read_annotations, without_cycle_collection
 from arca.extract.annotations.corrections import is_unedited, with_val
 from arca.extract.expressions import limit_photos, tabulate
-from arca.extract.missing import add_missing, chosen_device, follow
+from arca.extract.machine import device_name
+from arca.extract.missing import add_missing, follow
 from arca.extract.photo_files import list_photos, locate_photos
-from arca.extract.presets import choose_preset
+from arca.extract.presets import Preset, choose_preset
 from arca.extract.ranks import Ranks
 from arca.extract.survey import stamp_photos, survey_photos
 from arca.extract.true_boxes import align_boxes
@@ -36,7 +37,7 @@ def extract_features(
     images: PathLike,
     out: PathLike,
     val: PathLike | None = None,
-    preset: str = "default",
+    preset: str | None = None,
     store: str | None = None,
     detector: str | None = None,
     detector_weights: PathLike | None = None,
@@ -53,7 +54,8 @@ def extract_features(
     """Make `out` a cache of exactly these files' expressions, computing only the features that it lacks.
 
     `val` is a file of corrected predictions, whose rows become the val split and whose boxes count as annotated.
-    `detector` to `quantisation` replace the preset's choices. Returns the cache's path or URL.
+    Without a `preset`, a cache goes on with its own settings, and a new one gets the default's. `detector` to
+    `quantisation` replace single choices. Returns the cache's path or URL.
     Photos that cannot be decoded raise an error at the very end, when the cache is ready for use without them.
     """
     ranks, images, folder = Ranks.joined(), Path(images), folder_at(out)
@@ -62,17 +64,21 @@ def extract_features(
         return folder.path
     models = {"detector": detector, "detector_weights": detector_weights, "experts": experts, "words": words}
     work = {"top_k": top_k, "size": size, "expert_size": expert_size, "quantisation": quantisation}
-    chosen = choose_preset(preset, **models, **work, spans=spans)
+    manifest = existing_manifest(folder)
+    changes = {key: value for key, value in (models | work | {"spans": spans}).items() if value is not None}
+    # Until a cache has features, nothing binds it: its first extraction may have failed on a mistaken flag.
+    own = manifest if manifest and manifest.features and not preset else None
+    chosen = Preset.of(own).changed(**changes) if own else choose_preset(preset or "default", **changes)
     if store:
         shard_format(store)
-    if device not in (None, "cpu"):
-        chosen_device(device)
-    manifest = existing_manifest(folder)
+    if device:
+        device_name(device)
     folder.require_no_writer()
     rows = _rows(annotations, val, images, limit, folder)
     stamps = stamp_photos(rows, images)
 
-    with CacheWriter.open(folder, chosen.settings(manifest.stored if manifest else None), store) as writer:
+    settings = own.settings if own and not changes else chosen.settings(manifest.stored if manifest else None)
+    with CacheWriter.open(folder, settings, store) as writer:
         photos, unreadable = survey_photos(stamps, images, writer.known_photos(), writer.note_surveyed)
         known = previous_table(folder, "words", Words), previous_table(folder, "expressions", Expressions)
         expressions, vocabulary = tabulate(align_boxes(rows, photos), list(stamps), writer.settings, *known)

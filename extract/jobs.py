@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter, defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -15,11 +15,11 @@ from arca.cache.writer import CacheWriter
 
 logger = logging.getLogger(__name__)
 
-MOST_PHOTOS = 16
+MOST_PHOTOS, MOST_PIXELS = 32, 2**24  # of a job, whose photos are all decoded at once
 
 
 class Job(NamedTuple):
-    """Photos that lack the same features, and have one size: padding would change a detector's output."""
+    """Photos that lack the same features, and are alike in shape, so that a GPU can take them in few batches."""
 
     photos: Photos
     keys: tuple[str, ...]
@@ -31,18 +31,30 @@ class Job(NamedTuple):
 
 def plan(writer: CacheWriter, photos: Photos, ranks: int) -> list[Job]:
     """Photos with equal bytes are computed once."""
-    alike, ids, sizes = defaultdict(list), photos.ids.tolist(), photos.sizes.tolist()
+    lacking, ids, sizes = defaultdict(list), photos.ids.tolist(), photos.sizes.tolist()
     for row in distinct(photos.ids)[0].tolist():
         if keys := writer.missing(ids[row]):
-            alike[keys, tuple(sizes[row])].append(row)
+            lacking[keys].append(row)
     jobs = []
-    # Like sizes in a row also let the backend reuse the kernels that it built for that size.
-    for (keys, _), rows in sorted(alike.items()):
-        size = min(MOST_PHOTOS, -(-len(rows) // ranks))
-        for some in (rows[start : start + size] for start in range(0, len(rows), size)):
+    for keys, rows in sorted(lacking.items()):
+        # A model's input takes its shape from the aspect. Like shapes in a row also reuse the CPU's compiled kernels.
+        rows.sort(key=lambda row: (sizes[row][0] / sizes[row][1], sizes[row]))
+        for some in _portions(rows, sizes, min(MOST_PHOTOS, -(-len(rows) // ranks))):
             boxes_xyxy = None if ANCHORS in keys else np.stack([writer.anchor_boxes[ids[row]] for row in some])
             jobs.append(Job(photos.take(np.array(some)), keys, boxes_xyxy))
     return jobs
+
+
+def _portions(rows: Sequence[int], sizes: Sequence[Sequence[int]], most_photos: int) -> Iterator[list[int]]:
+    portion, pixels = list[int](), 0
+    for row in rows:
+        width, height = sizes[row]
+        if portion and (len(portion) == most_photos or pixels + width * height > MOST_PIXELS):
+            yield portion
+            portion, pixels = [], 0
+        portion.append(row)
+        pixels += width * height
+    yield portion
 
 
 class Demand(NamedTuple):

@@ -1,10 +1,9 @@
-"""Computing whatever a cache lacks, on one rank or many. If it lacks nothing, torch is not even loaded."""
+"""Computing whatever a cache lacks, on one rank or many. If it lacks nothing, no model is loaded."""
 
 import logging
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from arca.cache.errors import ArcaError
 from arca.cache.folders import Folder
@@ -15,10 +14,8 @@ from arca.cache.shards import ShardFolder
 from arca.cache.tables import Expressions, Photos, Words, phrase_id
 from arca.cache.writer import CacheWriter
 from arca.extract.jobs import Demand, Job, plan
+from arca.extract.machine import device_name
 from arca.extract.ranks import Ranks
-
-if TYPE_CHECKING:
-    import torch
 
 logger = logging.getLogger(__name__)
 
@@ -41,7 +38,7 @@ def add_missing(
 
         if not jobs:
             demand.require_space(writer.folder, {})
-        compute_states(writer, phrases, chosen_device(device))
+        compute_states(writer, phrases, device_name(device))
     return {name: failures[each] for name, each in zip(photos.names.tolist(), ids, strict=True) if each in failures}
 
 
@@ -53,12 +50,6 @@ def follow(folder: Folder, images: Path, device: str | None, ranks: Ranks) -> No
         raise ArcaError(f"Rank {ranks.rank} does not see {folder} and {images}. All machines need to share them.")
     receipts = replace(Receipts.of_new_job(ShardFolder(folder, store), settings), job=job)
     _compute(receipts, settings, jobs, images, device, ranks, None)
-
-
-def chosen_device(name: str | None) -> "torch.device":
-    from arca.extract.devices import pick_device
-
-    return pick_device(name)
 
 
 def _compute(
@@ -75,7 +66,7 @@ def _compute(
     if jobs:
         from arca.extract.workers import compute_features
 
-        failures = compute_features(store, settings, jobs, images, chosen_device(device), ranks, demand)
+        failures = compute_features(store, settings, jobs, images, device_name(device), ranks, demand)
     return dict(ranks.from_all(list(failures.items())))
 
 

@@ -2,19 +2,20 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field, ValidationError
 
 from arca.cache.errors import ArcaError, explain, unknown
+from arca.cache.manifest import Manifest
 from arca.cache.records import Record
 from arca.cache.settings import ExpertSettings, FeatureSettings, ModelSettings, Quantisation, TextSettings
-from arca.extract.detectors import describe_detector
-from arca.extract.experts import DETR_PARTS, describe_expert
+from arca.extract.detectors import YOLO, describe_detector
+from arca.extract.experts import BACKBONE, DETR_PARTS, describe_expert
 from arca.extract.photos import DECODED_SIDE
 from arca.extract.sources import CONFIG
 from arca.extract.text import vectors
-from arca.extract.text.spans import describe_spans
+from arca.extract.text.spans import PARSER, RULES, WHOLE, describe_spans
 from arca.extract.text.vectors import describe_words
 
 QUANTISED_FAMILIES = (*DETR_PARTS, "dinov2")  # those whose features have been compared with and without
@@ -34,6 +35,35 @@ class Preset(Record):
     states: bool = False
     max_tokens: int = 15
     spans: str
+
+    @classmethod
+    def of(cls, cache: Manifest) -> Self:
+        """The choices that made a cache, so that a flag changes only what it names."""
+        detector, text, stored = cache.settings.detector, cache.settings.text, cache.stored.experts
+        is_yolo = detector.name == YOLO
+        expert_sizes = [expert.size for expert in stored if not _is_coarse(expert, expert.cells)]
+        return cls(
+            detector=YOLO if is_yolo else detector.source,
+            detector_weights=Path(detector.source) if is_yolo else None,
+            size=detector.size,
+            top_k=detector.top_k,
+            experts=[each.source + BACKBONE * each.family.endswith(BACKBONE) for each in cache.settings.experts],
+            expert_size=expert_sizes[0] if expert_sizes else PRESETS["plaed" if text.states else "default"].expert_size,
+            cells=stored[0].cells if stored else 0,
+            quantisation="int8" if any(each.quantisation == "int8" for each in (detector, *stored)) else "none",
+            words=text.source,
+            states=text.states,
+            max_tokens=text.max_tokens,
+            spans=text.spans if text.spans in (RULES, WHOLE) else PARSER,
+        )
+
+    def changed(self, **changes: Any) -> Self:
+        if "multilingual" in Path(changes.get("words", "")).name:  # the rules and the parser know English only
+            changes.setdefault("spans", WHOLE)
+        try:
+            return type(self)(**dict(self) | changes)
+        except ValidationError as error:
+            raise ArcaError(explain(error)) from None
 
     def settings(self, cached: FeatureSettings | None = None) -> FeatureSettings:
         """Identify the models' weights without loading them. `cached` spares downloads, see `Registry.describe`."""
@@ -56,9 +86,7 @@ class Preset(Record):
         )
 
     def _expert(self, model: ModelSettings, detector_size: int) -> ExpertSettings:
-        """A ResNet's cells are 32 pixels wide, so it needs a larger photo than a vision transformer to fill a grid."""
-        is_coarse = model.family in DETR_PARTS or (model.family == "timm" and self.cells)
-        size = detector_size if is_coarse else self.expert_size
+        size = detector_size if _is_coarse(model, self.cells) else self.expert_size
         return ExpertSettings(**_model(model), size=size, quantisation=self._quantisation(model), cells=self.cells)
 
     def _quantisation(self, model: ModelSettings) -> Quantisation:
@@ -68,14 +96,16 @@ class Preset(Record):
 PRESETS = {
     "default": Preset(
         detector="detr",
-        detr_size=384,
+        detr_size=512,
         experts=["dinov2-small"],
-        expert_size=154,
+        expert_size=224,
         quantisation="int8",
         words="minilm",
         spans="rules",
     ),
-    "fine": Preset(detector="detr", experts=["dinov2-small"], expert_size=336, words="minilm", spans="rules"),
+    "fine": Preset(
+        detector="detr", detr_size=640, experts=["dinov2-small"], expert_size=336, words="minilm", spans="rules"
+    ),
     "paper": Preset(
         detector="yolov3",
         experts=["dinov2-base", "depth-anything"],
@@ -97,16 +127,14 @@ PRESETS = {
 
 
 def choose_preset(name: str, **changes: Any) -> Preset:
-    """A preset with the changes that are not None."""
     if name not in PRESETS:
         raise unknown("preset", name, PRESETS)
-    changes = {key: value for key, value in changes.items() if value is not None}
-    if "multilingual" in Path(changes.get("words", "")).name:  # the rules and the parser know English only
-        changes.setdefault("spans", "whole")
-    try:
-        return Preset(**dict(PRESETS[name]) | changes)
-    except ValidationError as error:
-        raise ArcaError(explain(error)) from None
+    return PRESETS[name].changed(**changes)
+
+
+def _is_coarse(expert: ModelSettings, cells: int) -> bool:
+    """A ResNet's cells are 32 pixels wide, so it needs a larger photo than a vision transformer to fill a grid."""
+    return expert.family in DETR_PARTS or (expert.family == "timm" and cells > 0)
 
 
 def _model(settings: ModelSettings) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
@@ -22,6 +23,10 @@ class Family(NamedTuple):
     runner: str  # "module:Class", imported only to run it
     files: Sequence[str] = (CONFIG, PREPROCESSOR, WEIGHTS)  # all that decides the output; none if it is one file
     defaults: Mapping[str, Any] = {}
+    converts: bool = False  # whether the class is a `Network`, which a CPU can run as a graph
+
+
+built_in = partial(Family, converts=True)
 
 
 @dataclass(frozen=True)
@@ -58,11 +63,15 @@ class Registry:
 
     def load(self, settings: ModelSettings, *arguments: Any, **options: Any) -> Any:
         path = self.verified_path(settings)
-        return resolve_name(self.families[settings.family].runner)(path, settings, *arguments, **options)
+        return resolve_name(self.family_of(settings).runner)(path, settings, *arguments, **options)
 
-    def verified_path(self, settings: ModelSettings) -> Path:
+    def family_of(self, settings: ModelSettings) -> Family:
         if settings.family not in self.families:
             raise ArcaError(f"The {self.role} {settings.name} is a '{settings.family}' model, which is not registered.")
+        return self.families[settings.family]
+
+    def verified_path(self, settings: ModelSettings) -> Path:
+        self.family_of(settings)
         path, weights_sha256 = self._locate(settings.source, settings.family)
         if weights_sha256 != settings.weights_sha256:
             raise ArcaError(

@@ -13,8 +13,9 @@ from arca.extract.text.language_model import LanguageModel
 from arca.extract.workers import SHARD_BYTES, SHARD_SECONDS
 
 
-def compute_states(writer: CacheWriter, phrase_ids: Sequence[str], device: torch.device) -> None:
-    model, unsaved, saved_at = LanguageModel(writer.settings.text, device), list[TokenStates](), time.perf_counter()
+def compute_states(writer: CacheWriter, phrase_ids: Sequence[str], device: str) -> None:
+    model = LanguageModel(writer.settings.text, torch.device(device))
+    unsaved, saved_at = list[TokenStates](), time.perf_counter()
     with tqdm(total=len(phrase_ids), desc="token states", unit="phrase") as bar:
         for table in model.tables(sorted(phrase_ids, key=len)):  # like lengths together need little padding
             unsaved.append(table)

@@ -1,32 +1,32 @@
 """Computing the features that a cache lacks, on all cores, and storing them as they come."""
 
 import logging
+import sys
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import closing
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import torch
+from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from arca.cache.receipts import Receipts
 from arca.cache.settings import FeatureSettings
 from arca.cache.tables import AnchorFeatures
 from arca.cache.writer import CacheWriter
-from arca.extract.devices import reuse_freed_memory
 from arca.extract.encoder import PhotoEncoder
 from arca.extract.jobs import Demand, Job
+from arca.extract.machine import Cores, reuse_freed_memory
 from arca.extract.photos import UnreadablePhotoError, load_surveyed
 from arca.extract.ranks import Ranks
 
 logger = logging.getLogger(__name__)
 
 SHARD_PHOTOS, SHARD_BYTES, SHARD_SECONDS = 2048, 2**26, 30  # a shard is closed at whichever comes first
-MAX_WORKERS = 8  # beyond this they would queue for the interpreter
 
 
 class Outcome(NamedTuple):
@@ -44,20 +44,21 @@ def compute_features(
     settings: FeatureSettings,
     jobs: Sequence[Job],
     images: Path,
-    device: torch.device,
+    device: str,
     ranks: Ranks,
     demand: Demand | None,
 ) -> dict[str, str]:
     """Store this rank's jobs' features. Returns what is wrong with each photo that could not be decoded, by id."""
     reuse_freed_memory()
-    if device.type == "cpu":  # where a batch is no faster
+    if device == "cpu":  # where a batch is no faster
         jobs = [job.take(slice(row, row + 1)) for job in jobs for row in range(len(job.photos))]
-    encoder, total = PhotoEncoder(settings, {job.keys for job in jobs}, device), sum(len(job.photos) for job in jobs)
+    cores, total = Cores.for_many_photos(), sum(len(job.photos) for job in jobs)
+    encoder = PhotoEncoder(settings, {job.keys for job in jobs}, device, cores)
     failures: dict[str, str] = {}
     unsaved: list[Outcome] = []
     unsaved_photos = unsaved_bytes = 0
     started = saved_at = time.perf_counter()
-    outcomes = _on_all_cores(lambda job: _run(job, encoder, images), jobs)
+    outcomes = _on_all_cores(lambda job: _run(job, encoder, images), jobs, cores)
     try:
         with closing(outcomes), tqdm(total=total, desc="extract", unit="photo", **ranks.bar_options) as bar:
             for outcome in outcomes:
@@ -103,19 +104,28 @@ def _save(store: CacheWriter | Receipts, unsaved: list[Outcome]) -> None:
         store.add({key: type(parts[0][key]).join([tables[key] for tables in parts]) for key in keys})
 
 
-def _on_all_cores(work: Callable[[Job], Outcome], jobs: Sequence[Job]) -> Generator[Outcome, None, None]:
-    """A job per core beats all cores on one job: no core waits for another, and decoding overlaps with the models."""
-    cores = torch.get_num_threads()
-    workers = min(cores, MAX_WORKERS)
-    pool = ThreadPoolExecutor(workers, initializer=torch.set_num_threads, initargs=(cores // workers,))
+def _on_all_cores(work: Callable[[Job], Outcome], jobs: Sequence[Job], cores: Cores) -> Generator[Outcome, None, None]:
+    """The jobs' outcomes, in order. Few are computed ahead, so memory does not grow with their number."""
     running: deque[Future[Outcome]] = deque()
-    try:
-        for job in jobs:
-            running.append(pool.submit(work, job))
-            if len(running) > 4 * workers:
+    with _threads_for_each_worker(cores.threads):
+        pool = ThreadPoolExecutor(cores.workers)
+        try:
+            for job in jobs:
+                running.append(pool.submit(work, job))
+                if len(running) > 4 * cores.workers:
+                    yield running.popleft().result()
+            while running:
                 yield running.popleft().result()
-        while running:
-            yield running.popleft().result()
-    finally:
-        pool.shutdown(cancel_futures=True)
-        torch.set_num_threads(cores)
+        finally:
+            pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def _threads_for_each_worker(count: int) -> Iterator[None]:
+    """Left alone, NumPy and torch would each spread every worker's arithmetic over all cores."""
+    with ExitStack() as limits:
+        if torch := sys.modules.get("torch"):  # threads that start from now on inherit its setting
+            limits.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(count)
+        limits.enter_context(threadpool_limits(1, user_api="blas"))
+        yield

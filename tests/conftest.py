@@ -17,6 +17,19 @@ def models(tmp_path_factory):
     return tiny_models.Models(tmp_path_factory.mktemp("models"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _graphs(tmp_path_factory):
+    """Converted models stay out of the user's cache folder. All of xdist's workers share them."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ.setdefault("ARCA_GRAPHS", str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "graphs"))
+
+
+@pytest.fixture
+def in_pytorch(monkeypatch):
+    """For a test with models or sizes of its own, each of which would take seconds to convert."""
+    monkeypatch.setenv("ARCA_CPU_RUNTIME", "pytorch")
+
+
 @pytest.fixture
 def parser_model():
     """pip cannot supply spaCy's models. `.ci/run` installs this one, and lets no test pass it over."""

@@ -12,7 +12,8 @@ from torch import Tensor
 from tqdm import tqdm
 
 from arca.cache import ArcaError
-from arca.extract.devices import fast_precision, reuse_freed_memory
+from arca.extract.devices import fast_precision
+from arca.extract.machine import reuse_freed_memory
 from arca.extract.ranks import ALONE, Ranks
 from arca.train.examples import Examples, in_batches
 from arca.train.heads import Head, losses

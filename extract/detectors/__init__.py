@@ -6,10 +6,10 @@ from arca.cache import ArcaError
 from arca.cache.settings import DetectorSettings, ModelSettings
 from arca.extract.coco import CLASSES
 from arca.extract.detectors import yolo_files
-from arca.extract.sources import CONFIG, PREPROCESSOR, Family, Registry, read_json
+from arca.extract.sources import CONFIG, PREPROCESSOR, Registry, built_in, read_json
 
 YOLO = "yolov3"
-DETR = Family("arca.extract.detectors.detr:Detr", defaults={"size": 512})
+DETR = built_in("arca.extract.detectors.detr:Detr", defaults={"size": 512})
 DETRS = ["detr", "conditional_detr", "dab-detr", "deformable_detr", "table-transformer", "yolos"]
 REAL_TIME_DETRS = ["rt_detr", "rt_detr_v2", "d_fine", "deimv2", "lw_detr", "rf_detr"]
 
@@ -18,10 +18,10 @@ REGISTRY = Registry(
     aliases={"detr": "facebook/detr-resnet-50", "owlv2": "google/owlv2-base-patch16-ensemble", YOLO: YOLO},
     families={
         **dict.fromkeys([*DETRS, *REAL_TIME_DETRS], DETR),
-        "owlv2": Family("arca.extract.detectors.owlv2:Owlv2", defaults={"size": 960}),
-        yolo_files.DARKNET: Family("arca.extract.detectors.yolov3:DarknetYolo", (), {"size": 416}),
+        "owlv2": built_in("arca.extract.detectors.owlv2:Owlv2", defaults={"size": 960}),
+        yolo_files.DARKNET: built_in("arca.extract.detectors.yolov3:DarknetYolo", (), {"size": 416}),
         # RefCLIP, and so the paper, takes the best cells as they come.
-        yolo_files.REFCLIP: Family("arca.extract.detectors.yolov3:RefClipYolo", (), {"size": 416, "nms_iou": 1.0}),
+        yolo_files.REFCLIP: built_in("arca.extract.detectors.yolov3:RefClipYolo", (), {"size": 416, "nms_iou": 1.0}),
     },
 )
 

@@ -1,24 +1,26 @@
 """The interface of a detector, and the choice of anchors among its candidates."""
 
 from collections.abc import Sequence
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
-import torch
+import numpy as np
 from PIL import Image
-from torch import Tensor
-from torchvision.ops import nms
 
 from arca.cache import ArcaError
+from arca.cache.boxes import iou
 
 
 class Candidates(NamedTuple):
-    """All that a detector proposes, in any order. The second dimension is the detector's own."""
+    """All that a detector proposes, in any order. The number of candidates is the detector's own.
 
-    features: Tensor  # [P, candidates, C]
-    boxes_xyxy: Tensor  # [P, candidates, 4] float32, as fractions of the photo's width and height
-    objectness: Tensor  # [P, candidates] float32, from 0 to 1
-    classes: Tensor  # [P, candidates]
-    grid: Tensor | None = None  # what the same weights would give as an expert, which spares a second pass
+    A detector gives tensors for P photos. After it, they are arrays for one photo, without the first dimension.
+    """
+
+    features: Any  # [P, candidates, C]
+    boxes_xyxy: Any  # [P, candidates, 4] float32, as fractions of the photo's width and height
+    objectness: Any  # [P, candidates] float32, from 0 to 1
+    classes: Any  # [P, candidates]
+    grid: Any = None  # what the same weights would give as an expert, which spares a second pass
 
 
 class Detector(Protocol):
@@ -29,13 +31,16 @@ class Detector(Protocol):
 
 
 def top_k(candidates: Candidates, count: int, nms_iou: float) -> Candidates:
-    """The most confident distinct boxes. Where a photo has too few, near-duplicates fill the last places."""
-    if count > (proposed := candidates.objectness.shape[1]):
+    """One photo's most confident distinct boxes. Where it has too few, near-duplicates fill the last places."""
+    if count > (proposed := len(candidates.objectness)):
         raise ArcaError(f"--top-k is {count}, but the detector proposes only {proposed} boxes.")
-    priority = candidates.objectness.clone()
-    for photo, (boxes_xyxy, objectness) in enumerate(zip(candidates.boxes_xyxy, candidates.objectness, strict=True)):
-        distinct = nms(boxes_xyxy, objectness, nms_iou)
-        priority[photo, distinct] = torch.arange(len(distinct) + 1, 1, -1).to(priority)
-    photos = torch.arange(len(priority), device=priority.device)[:, None]
-    chosen = priority.argsort(dim=1, descending=True, stable=True)[:, :count]
-    return Candidates(*(column[photos, chosen] for column in candidates[:-1]))._replace(grid=candidates.grid)
+    ranking = np.argsort(-candidates.objectness, kind="stable")
+    distinct, remaining = list[int](), ranking
+    while len(remaining) and len(distinct) < count:  # non-maximum suppression, which stops once it has enough
+        best, rest = remaining[0], remaining[1:]
+        with np.errstate(invalid="ignore"):  # two empty boxes have no IoU, and count as distinct
+            is_duplicate = iou(candidates.boxes_xyxy[rest], candidates.boxes_xyxy[best]) > nms_iou
+        distinct.append(best)
+        remaining = rest[~is_duplicate]
+    chosen = np.concatenate([distinct, ranking[~np.isin(ranking, distinct)]])[:count]
+    return Candidates(*(column[chosen] for column in candidates[:-1]))._replace(grid=candidates.grid)

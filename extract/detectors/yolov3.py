@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import torch
-from PIL import Image
 from torch import Tensor, nn
 from torch.nn.functional import adaptive_avg_pool2d
 from torchvision.ops import DeformConv2d, box_convert
@@ -14,9 +13,10 @@ from arca.cache.settings import DetectorSettings
 from arca.extract.coco import CLASSES
 from arca.extract.detectors.base import Candidates
 from arca.extract.detectors.darknet import STRIDES, WIDTHS, Conv, Darknet
+from arca.extract.detectors.network import DetectorNetwork
 from arca.extract.detectors.yolo_weights import load_darknet, load_refclip
-from arca.extract.devices import for_speed
-from arca.extract.pixels import IMAGENET, UNNORMALISED, Letterbox, Pixels, Statistics
+from arca.extract.runtime.framing import Letterboxed
+from arca.extract.runtime.network import IMAGENET, UNNORMALISED, Normalise, Statistics, within_photo
 
 Priors = Sequence[tuple[int, int]]  # widths and heights in the input's pixels
 DARKNET_PRIORS = ([(116, 90), (156, 198), (373, 326)], [(30, 61), (62, 45), (59, 119)], [(10, 13), (16, 30), (33, 23)])
@@ -61,31 +61,32 @@ class GuidedHead(nn.Module):
         return decode(logits, self.priors, self.stride)
 
 
-class Yolo:
+class Yolo(DetectorNetwork):
     def __init__(
         self, network: Darknet, statistics: Statistics, settings: DetectorSettings, device: torch.device
     ) -> None:
+        super().__init__()
         if settings.size % STRIDES[0]:
             raise ArcaError(f"YOLOv3 needs a --size that is a multiple of {STRIDES[0]}, not {settings.size}.")
-        self.network, self.side = network.to(device).requires_grad_(False), settings.size
+        self.model, self.normalise = network, Normalise(*statistics)
+        self.framing = Letterboxed(side=settings.size, centred=True, grey=PADDING_GREY)
         self.heads = [layer for layer in network.modules() if isinstance(layer, PlainHead | GuidedHead)]
-        body = torch.nn.ModuleList(layer for layer in network.modules() if isinstance(layer, Conv))
-        self.pixels = Pixels(*statistics, device, for_speed(body, settings, device))  # the heads stay in float32
+        self.to(device).requires_grad_(False)
 
-    def run(self, pixels: Tensor) -> tuple[list[Tensor], list[Tensor]]:
+    def body(self) -> nn.Module:
+        return nn.ModuleList(layer for layer in self.model.modules() if isinstance(layer, Conv))
+
+    def scales(self, inputs: Tensor) -> tuple[list[Tensor], list[Tensor]]:
         """Each scale's features, and each head's decoded output."""
-        maps = [features.float() for features in self.network(pixels)]
+        maps = [features.float() for features in self.model(inputs)]
         return maps, [head(features) for head, features in zip(self.heads, maps, strict=False)]
 
-    def detect(self, photos: Sequence[Image.Image]) -> Candidates:
-        letterbox = Letterbox.around(photos[0], self.side, centred=True)
-        maps, outputs = self.run(
-            self.pixels([letterbox.apply(each, PADDING_GREY) for each in photos], (self.side,) * 2)
-        )
+    def forward(self, pixels: Tensor, places_xywh: Tensor) -> Candidates:
+        maps, outputs = self.scales(self.normalise(pixels))
         features = torch.cat([_all_scales(maps, like=own) for own in maps[: len(outputs)]], 1)
         cells = torch.cat(outputs, 1)
         best = cells.take_along_dim(cells[..., OBJECTNESS].argmax(2)[..., None, None], 2)[:, :, 0]
-        boxes_xyxy = letterbox.undo(box_convert(best[..., :4], "cxcywh", "xyxy"))
+        boxes_xyxy = within_photo(box_convert(best[..., :4], "cxcywh", "xyxy"), places_xywh)
         return Candidates(features, boxes_xyxy, self.objectness(cells[..., OBJECTNESS]), best[..., 5:].argmax(-1))
 
     def objectness(self, of_priors: Tensor) -> Tensor:

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from arca.cache.errors import ArcaError
 from arca.cache.settings import ModelSettings
-from arca.extract.sources import CONFIG, WEIGHTS, Family, Registry
+from arca.extract.sources import CONFIG, WEIGHTS, Registry, built_in
 
 Model = TypeVar("Model", bound=ModelSettings)
 BACKBONE = ":backbone"  # after a DETR's name, it means the ResNet without the encoder
@@ -22,11 +22,11 @@ REGISTRY = Registry(
         "detr": "facebook/detr-resnet-50",
     },
     families={
-        **dict.fromkeys(["dinov2", "dinov2_with_registers"], Family("arca.extract.experts.dinov2:Dinov2")),
-        **dict.fromkeys(["clip", "clip_vision_model"], Family("arca.extract.experts.clip:Clip")),
-        "depth_anything": Family("arca.extract.experts.depth_anything:DepthAnything"),
-        **dict.fromkeys(DETR_PARTS, Family("arca.extract.experts.detr:DetrBody")),
-        "timm": Family("arca.extract.experts.timm_backbone:TimmBackbone", (CONFIG, WEIGHTS)),
+        **dict.fromkeys(["dinov2", "dinov2_with_registers"], built_in("arca.extract.experts.dinov2:Dinov2")),
+        **dict.fromkeys(["clip", "clip_vision_model"], built_in("arca.extract.experts.clip:Clip")),
+        "depth_anything": built_in("arca.extract.experts.depth_anything:DepthAnything"),
+        **dict.fromkeys(DETR_PARTS, built_in("arca.extract.experts.detr:DetrBody")),
+        "timm": built_in("arca.extract.experts.timm_backbone:TimmBackbone", (CONFIG, WEIGHTS)),
     },
 )
 

@@ -1,4 +1,4 @@
-"""The interface of an expert, and pooling its output in the anchors' boxes."""
+"""The interface of an expert."""
 
 from collections.abc import Sequence
 from typing import Protocol
@@ -6,7 +6,8 @@ from typing import Protocol
 from PIL import Image
 from torch import Tensor
 from torch.nn.functional import interpolate
-from torchvision.ops import roi_align
+
+from arca.extract.runtime.network import Network
 
 
 class Expert(Protocol):
@@ -19,11 +20,11 @@ class Expert(Protocol):
         """[P, C, rows, columns] for RGB photos of one size. The grid covers the whole photo, edge to edge."""
 
 
-def pool(grid: Tensor, boxes_xyxy: Tensor) -> Tensor:
-    """[P, K, C]: the grid's mean within [P, K, 4] boxes, given as fractions of the photo."""
-    rows, columns = grid.shape[-2:]
-    in_cells = boxes_xyxy * boxes_xyxy.new_tensor([columns, rows, columns, rows])
-    return roi_align(grid.float(), list(in_cells), output_size=1, aligned=True).view(*boxes_xyxy.shape[:2], -1)
+class ExpertNetwork(Network):
+    """An expert whose `forward` returns the grid, and can be exported."""
+
+    def feature_grid(self, photos: Sequence[Image.Image]) -> Tensor:
+        return self.run(photos)
 
 
 def in_cells(grid: Tensor, cells: int) -> Tensor:

@@ -1,39 +1,47 @@
 """DETR's ResNet and its encoder: the visual branch of TransVG and its successors. Or the ResNet alone."""
 
-from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
-from PIL import Image
 from torch import Tensor, nn
 from transformers import AutoModelForObjectDetection
 
 from arca.cache.settings import ExpertSettings
-from arca.extract.devices import for_speed
 from arca.extract.experts import BACKBONE
-from arca.extract.pixels import Pixels, fitted_size
-from arca.extract.pretrained import fold_batch_norms, load_frozen
+from arca.extract.experts.base import ExpertNetwork
+from arca.extract.runtime.framing import Fitted
+from arca.extract.runtime.network import Normalise
+from arca.extract.runtime.pretrained import load_frozen
 
-STRIDE = 32
 
-
-class DetrBody:
+class DetrBody(ExpertNetwork):
     def __init__(self, folder: Path, settings: ExpertSettings, device: torch.device, trainable: bool = False) -> None:
+        super().__init__()
         body = load_frozen(AutoModelForObjectDetection, folder).model
         body.decoder.layers = nn.ModuleList()
-        self.has_encoder = not settings.family.endswith(BACKBONE)
-        self.model, self.size = body if self.has_encoder else body.backbone, settings.size
-        dtype = for_speed(self.model if trainable else fold_batch_norms(self.model), settings, device, trainable)
-        self.pixels = Pixels.for_checkpoint(folder, device, dtype)
+        self.has_encoder, self.stride = not settings.family.endswith(BACKBONE), stride_of(body.backbone)
+        self.model = body if self.has_encoder else body.backbone
+        self.framing, self.normalise = Fitted(long_side=settings.size), Normalise.for_checkpoint(folder)
+        self.to(device).requires_grad_(trainable)
 
-    def feature_grid(self, photos: Sequence[Image.Image]) -> Tensor:
-        pixels = self.pixels(photos, fitted_size(photos[0], self.size))
+    def forward(self, pixels: Tensor) -> Tensor:
+        inputs = self.normalise(pixels)
         if self.has_encoder:
-            return as_grid(self.model(pixels).encoder_last_hidden_state, pixels)
-        return self.model(pixels, torch.ones_like(pixels[:, 0]))[-1][0]
+            return as_grid(self.model(inputs).encoder_last_hidden_state, inputs, self.stride)
+        return _last_map(self.model, inputs)
 
 
-def as_grid(encoder_states: Tensor, pixels: Tensor) -> Tensor:
-    """The stride is 32, or 16 in the dilated variants."""
-    shapes = [[-(-side // stride) for side in pixels.shape[2:]] for stride in (STRIDE, STRIDE // 2)]
-    return encoder_states.mT.unflatten(2, next(each for each in shapes if each[0] * each[1] == encoder_states.shape[1]))
+def stride_of(resnet: Any) -> int:
+    """The pixels to a cell of its last map: 32, or 16 in the dilated variants."""
+    side = 64
+    return side // _last_map(resnet, torch.zeros(1, 3, side, side)).shape[-1]
+
+
+def as_grid(encoder_states: Tensor, inputs: Tensor, stride: int) -> Tensor:
+    rows, columns = ((side + stride - 1) // stride for side in inputs.shape[2:])
+    return encoder_states.mT.unflatten(2, (rows, columns))
+
+
+def _last_map(resnet: Any, inputs: Tensor) -> Tensor:
+    return resnet(inputs, torch.ones_like(inputs[:, 0]))[-1][0]

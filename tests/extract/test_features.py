@@ -13,7 +13,7 @@ from arca.cache import ArcaError, Cache
 from arca.cache.folders import DiskFolder
 from arca.cache.shards import ShardFolder
 from arca.evaluate import ValScores, inspect, label, score_splits, sweep
-from arca.extract import survey, workers
+from arca.extract import encoder, survey, workers
 from arca.extract.annotations import read_annotations
 from arca.extract.sources import Registry
 from arca.train import fit
@@ -24,10 +24,13 @@ from project import features_of, noise_photo, snapshot
 @pytest.fixture
 def work(monkeypatch):
     """Returns the models loaded and the number of photos decoded since it was last called."""
-    events, load, load_photo = [], Registry.load, workers.load_surveyed
-    monkeypatch.setattr(
-        Registry, "load", lambda self, model, *rest: events.append(model.name) or load(self, model, *rest)
-    )
+
+    def noting(load):
+        return lambda registry, model, *rest: events.append(model.name) or load(registry, model, *rest)
+
+    events, load_photo = [], workers.load_surveyed
+    monkeypatch.setattr(Registry, "load", noting(Registry.load))
+    monkeypatch.setattr(encoder, "load_model", noting(encoder.load_model))
     monkeypatch.setattr(workers, "load_surveyed", lambda *arguments: events.append("photos") or load_photo(*arguments))
 
     def since():

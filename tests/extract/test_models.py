@@ -2,17 +2,19 @@
 
 import shutil
 
+import numpy as np
 import pytest
 import torch
 from PIL import Image
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
+from torchvision.ops import nms, roi_align
 from transformers import DetrForObjectDetection
 
 from arca.cache import ArcaError
 from arca.extract import detectors, devices, experts
 from arca.extract.detectors.base import Candidates, top_k
-from arca.extract.experts.base import pool
+from arca.extract.pooling import pool
 from arca.extract.presets import choose_preset
 from arca.extract.sources import Registry
 from project import noise_photo
@@ -20,9 +22,8 @@ from project import noise_photo
 CPU = torch.device("cpu")
 
 
-@pytest.fixture(autouse=True)
-def _float32(monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
+def model_input(network, photo):
+    return network.normalise(torch.from_numpy(network.framing.inputs([photo])[0]))
 
 
 def settings(models, detector="detr", expert="dinov2"):
@@ -60,30 +61,31 @@ def test_an_experts_grid_covers_the_whole_photo(models, family):
     plain = Image.new("RGB", (500, 250), "gray")
     marked = plain.copy()
     marked.paste("red", (450, 0, 500, 50))  # where a centre crop would not look
-    corners = torch.tensor([[[x, y, x + 0.1, y + 0.2] for y in (0, 0.8) for x in (0, 0.9)]] * 2)
-    before, after = pool(expert.feature_grid([plain, marked]), corners)
-    change = (after - before).norm(dim=1)
+    corners = np.array([[x, y, x + 0.1, y + 0.2] for y in (0, 0.8) for x in (0, 0.9)])
+    before, after = (pool(grid.permute(1, 2, 0).numpy(), corners) for grid in expert.feature_grid([plain, marked]))
+    change = np.linalg.norm(after - before, axis=1)
     assert change[1] > 3 * change[[0, 2, 3]].max()
 
 
 @pytest.mark.parametrize("family", [*detectors.REGISTRY.families, *experts.REGISTRY.families])
-def test_every_model_runs_in_bfloat16_with_boxes_in_float32(models, family, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: {"avx512_bf16": True})
-    monkeypatch.setattr(torch.backends.cpu, "get_cpu_capability", lambda: "AVX512")
+def test_every_model_runs_in_bfloat16_with_boxes_in_float32(models, family):
     if family in experts.REGISTRY.families:
         chosen = settings(models, expert=family).experts[0].model_copy(update={"size": 56})
         expert = experts.REGISTRY.load(chosen, CPU)
-        assert expert.pixels.dtype == torch.bfloat16
+        expert.lay_out(torch.bfloat16)
+        assert {weights.dtype for weights in expert.parameters()} == {torch.bfloat16}
         assert expert.feature_grid([noise_photo(0)]).isfinite().all()
     else:
         chosen = settings(models, detector=family).detector.model_copy(update={"size": 96})
-        found = detectors.REGISTRY.load(chosen, CPU).detect([noise_photo(0)])
+        detector = detectors.REGISTRY.load(chosen, CPU)
+        detector.lay_out(torch.bfloat16)
+        found = detector.detect([noise_photo(0)])
         assert found.boxes_xyxy.dtype == found.objectness.dtype == torch.float32
 
 
 def test_the_last_channel_of_depth_anything_is_the_stock_depth(models):
     expert = experts.REGISTRY.load(settings(models, expert="depth_anything").experts[0], CPU)
-    depth = expert.model(expert.pixels([noise_photo(0)], (336, 224))).predicted_depth
+    depth = expert.model(model_input(expert, noise_photo(0))).predicted_depth
     by_patch = torch.nn.functional.avg_pool2d(depth, 14)
     expected = (by_patch - by_patch.mean()) / by_patch.std(correction=0)
     assert_close(expert.feature_grid([noise_photo(0)])[:, -1], expected, atol=1e-2, rtol=0)
@@ -115,10 +117,11 @@ def test_timms_own_names_are_hub_ids(monkeypatch):
 
 def test_the_fast_detr_is_the_stock_one(models):
     detector, photos = detectors.REGISTRY.load(settings(models).detector, CPU), [noise_photo(0)]
+    detector.freeze("none")
     assert not [module for module in detector.model.modules() if "BatchNorm" in type(module).__name__]
     found, stock = (
         detector.detect(photos),
-        DetrForObjectDetection.from_pretrained(models["detr"])(detector.pixels(photos, (96, 64))),
+        DetrForObjectDetection.from_pretrained(models["detr"])(model_input(detector, photos[0])),
     )
     centres, sides = stock.pred_boxes.chunk(2, -1)
     assert_close(found.features, stock.last_hidden_state, atol=1e-3, rtol=1e-3)
@@ -127,14 +130,33 @@ def test_the_fast_detr_is_the_stock_one(models):
 
 
 def test_pooling_takes_the_mean_of_the_cells_in_the_box():
-    grid = torch.arange(8.0).view(1, 1, 2, 4)
-    assert pool(grid, torch.tensor([[[0.5, 0, 1, 0.5], [0, 0, 0.25, 1]]])).flatten().tolist() == [2.5, 2]
+    grid = np.arange(8, dtype=np.float32).reshape(2, 4, 1)
+    assert pool(grid, np.array([[0.5, 0, 1, 0.5], [0, 0, 0.25, 1]])).flatten().tolist() == [2.5, 2]
+
+
+@pytest.mark.parametrize(("rows", "columns"), [(1, 1), (1, 16), (12, 16), (128, 96)])
+def test_pooling_is_torchvisions(rows, columns):
+    torch.manual_seed(0)
+    grid, boxes = torch.randn(3, rows, columns), torch.rand(200, 2, 2).sort(1).values.flatten(1)
+    boxes[:2] = torch.tensor([[0, 0, 1, 1], [0.999, 0, 1, 0.001]])
+    expected = roi_align(grid[None], [boxes * torch.tensor([columns, rows] * 2)], 1, aligned=True).flatten(1)
+    np.testing.assert_allclose(pool(grid.permute(1, 2, 0).numpy(), boxes.numpy()), expected, atol=1e-4)
 
 
 def test_near_duplicates_come_last():
-    boxes = torch.tensor([[[0, 0, 0.5, 0.5], [0, 0, 0.5, 0.51], [0.5, 0.5, 1, 1], [0, 0.5, 0.5, 1]]])
-    candidates = Candidates(torch.zeros(1, 4, 1), boxes, torch.tensor([[0.8, 0.9, 1e-9, 0.3]]), torch.arange(4)[None])
-    assert top_k(candidates, 4, 0.6).classes.tolist() == [[1, 3, 2, 0]]
+    boxes = np.array([[0, 0, 0.5, 0.5], [0, 0, 0.5, 0.51], [0.5, 0.5, 1, 1], [0, 0.5, 0.5, 1]])
+    candidates = Candidates(np.zeros((4, 1)), boxes, np.array([0.8, 0.9, 1e-9, 0.3]), np.arange(4))
+    assert top_k(candidates, 4, 0.6).classes.tolist() == [1, 3, 2, 0]
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("nms_iou", [0.3, 0.6, 1.0])
+def test_suppression_is_torchvisions(nms_iou):
+    torch.manual_seed(0)
+    boxes, objectness = torch.rand(300, 2, 2).sort(1).values.flatten(1), torch.rand(300)
+    boxes[objectness.topk(2).indices] = 0.5  # two that are empty
+    candidates = Candidates(np.zeros((300, 1)), boxes.numpy(), objectness.numpy(), np.arange(300))
+    assert top_k(candidates, 30, nms_iou).classes.tolist() == nms(boxes, objectness, nms_iou)[:30].tolist()
 
 
 def test_a_detector_of_squares_has_its_own_size_and_refuses_one_that_it_cannot_take(models):

@@ -13,6 +13,8 @@ from arca.extract import detectors
 from arca.extract.detectors.darknet import STRIDES, WIDTHS
 from arca.extract.detectors.yolov3 import VALUES, Yolo, decode
 
+pytestmark = pytest.mark.usefixtures("in_pytorch")
+
 
 def test_a_cell_decodes_to_its_place_and_its_prior():
     logits = torch.zeros(1, 2, VALUES, 2, 3)
@@ -30,7 +32,7 @@ def test_a_box_comes_back_through_the_letterbox_with_its_cells_features(project,
         output[0, int(y.mean()) // 32 * 13 + int(x.mean()) // 32, 0, :5] = torch.tensor([*box, 1])
         return [torch.nn.functional.avg_pool2d(is_red, stride) for stride in STRIDES], [output]
 
-    monkeypatch.setattr(Yolo, "run", find_the_red_square)
+    monkeypatch.setattr(Yolo, "scales", find_the_red_square)
     photo = Image.new("RGB", size, "gray")
     photo.paste("red", (20, 60, 140, 190))
     photo.save(project.photos / "red.png")

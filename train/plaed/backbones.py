@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from arca.cache.settings import FeatureSettings
 from arca.extract import experts
 from arca.extract.experts.base import in_cells
+from arca.extract.runtime.network import Network
 from arca.extract.text.language_model import LanguageModel
 from arca.train.data import InputWidths
 from arca.train.recipes import PlaedRecipe
@@ -22,7 +23,9 @@ class Backbones(nn.Module):
         for expert in features.experts:
             part = experts.resnet_of(expert) if expert.family == "detr" and not recipe.detr_encoder else expert
             at_size = part.model_copy(update={"size": recipe.photo_size, "cells": recipe.cells})
-            self.experts.append(experts.REGISTRY.load(at_size, device, trainable=True))
+            self.experts.append(loaded := experts.REGISTRY.load(at_size, device, trainable=True))
+            if isinstance(loaded, Network):
+                loaded.lay_out(torch.float32)  # a small update would be lost in bfloat16
         self.visual = nn.ModuleList(expert.model for expert in self.experts)
         self.language = LanguageModel(features.text, device)
         self.requires_grad_(True)

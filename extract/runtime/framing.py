@@ -1,0 +1,74 @@
+"""How a photo becomes a model's input. The stock processors crop, or pad to the batch, which would move boxes."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from PIL import Image
+
+from arca.cache.records import Record
+
+Size = tuple[int, int]  # width and height
+Arrays = tuple[np.ndarray, ...]
+
+
+def fitted_size(photo: Image.Image, long_side: int, multiple: int = 1) -> Size:
+    """The photo's shape at this long side, with both sides rounded to a multiple, such as a patch's size."""
+    width, height = (multiple * max(1, round(side * long_side / max(photo.size) / multiple)) for side in photo.size)
+    return width, height
+
+
+class Fitted(Record):
+    """The photo keeps its aspect, so the input's shape varies."""
+
+    long_side: int
+    multiple: int = 1
+
+    def size(self, photo: Image.Image) -> Size:
+        return fitted_size(photo, self.long_side, self.multiple)
+
+    def inputs(self, photos: Sequence[Image.Image]) -> Arrays:
+        """The [P, height, width, 3] bytes of photos that share a `size`."""
+        return (np.stack([_resized(photo, self.size(photo)) for photo in photos]),)
+
+
+class Squeezed(Record):
+    """The photo is stretched to one shape, for a model that was trained that way."""
+
+    width: int
+    height: int
+
+    def size(self, photo: Image.Image) -> Size:
+        return self.width, self.height
+
+    def inputs(self, photos: Sequence[Image.Image]) -> Arrays:
+        """The photos' [P, height, width, 3] bytes."""
+        return (np.stack([_resized(photo, self.size(photo)) for photo in photos]),)
+
+
+class Letterboxed(Record):
+    """The photo keeps its aspect on a grey square, in its centre or its top left corner."""
+
+    side: int
+    centred: bool
+    grey: int
+
+    def size(self, photo: Image.Image) -> Size:
+        return self.side, self.side
+
+    def inputs(self, photos: Sequence[Image.Image]) -> Arrays:
+        """The squares' [P, side, side, 3] bytes, and each photo's place on its square as [P, 4] x, y, w, h."""
+        squares = np.full((len(photos), self.side, self.side, 3), self.grey, np.uint8)
+        places_xywh = np.empty((len(photos), 4), np.float32)
+        for row, photo in enumerate(photos):
+            width, height = fitted_size(photo, self.side)
+            x, y = ((self.side - width) // 2, (self.side - height) // 2) if self.centred else (0, 0)
+            squares[row, y : y + height, x : x + width] = _resized(photo, (width, height))
+            places_xywh[row] = x, y, width, height
+        return squares, places_xywh
+
+
+Framing = Fitted | Squeezed | Letterboxed
+
+
+def _resized(photo: Image.Image, size: Size) -> np.ndarray:
+    return np.asarray(photo.resize(size, Image.Resampling.BILINEAR))

@@ -1,0 +1,133 @@
+"""The user's folder of converted models. Each is converted once, by whichever process needs it first."""
+
+import getpass
+import json
+import logging
+import os
+import pickle
+import subprocess
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import NamedTuple, Self
+
+from filelock import FileLock
+from platformdirs import user_cache_path
+from tqdm import tqdm
+
+from arca.cache.files import digest, file_digest
+from arca.cache.records import Record
+from arca.cache.settings import VisionSettings
+from arca.extract.runtime.framing import Framing
+from arca.extract.sources import Registry
+
+logger = logging.getLogger(__name__)
+
+ONNX_FILE, RECORD_FILE = "graph.onnx", "graph.json"
+LIBRARIES = ("onnxscript", "openvino", "timm", "torch", "transformers")
+
+
+class ConversionError(Exception):
+    """There is no graph of a model, which therefore runs in PyTorch."""
+
+
+class GraphRecord(Record):
+    """What is known of a graph besides its ONNX file. It is written last."""
+
+    framing: Framing
+    needs_float32: bool
+    onnx_sha256: str = ""
+    failure: str = ""  # why the model does not convert
+
+
+class Graph(NamedTuple):
+    folder: Path
+    record: GraphRecord
+
+    @classmethod
+    def read(cls, folder: Path) -> Self | None:
+        """The graph in this folder, unless it is absent or damaged."""
+        with suppress(OSError, ValueError):
+            record = GraphRecord.model_validate_json((folder / RECORD_FILE).read_bytes())
+            if record.failure or record.onnx_sha256 == file_digest(folder / ONNX_FILE):
+                return cls(folder, record)
+        return None
+
+
+def graph_of(registry: Registry, settings: VisionSettings) -> Graph:
+    """The model's graph, which is converted now if it has not been before."""
+    made_from = settings.model_dump(include={"family", "weights_sha256", "size", "quantisation"})
+    made_from["is_grid"] = bool(getattr(settings, "cells", 0))  # timm's input then has another size
+    key = digest([registry.families[settings.family].runner, json.dumps(made_from, sort_keys=True), _converter()])
+    for root in _roots():
+        folder = root / f"{settings.family.replace(':', '-')}-{key[:16]}"
+        if graph := Graph.read(folder) or _convert_once(registry, settings, folder):
+            if graph.record.failure:
+                raise ConversionError(graph.record.failure)
+            return graph
+    raise ConversionError("there is no folder to keep it in; name one in ARCA_GRAPHS")
+
+
+def _roots() -> Iterator[Path]:
+    """The user's cache folder and then, for a home that is read-only, a temporary one."""
+    yield Path(os.environ.get("ARCA_GRAPHS") or user_cache_path("arca", appauthor=False) / "graphs").absolute()
+    user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
+    with suppress(OSError):
+        (root := Path(tempfile.gettempdir(), f"arca-graphs-{user}")).mkdir(mode=0o700, exist_ok=True)
+        # Anyone can make a folder of that name, and could plant graphs in it. Windows has a folder for each user.
+        if os.name == "nt" or (root.lstat().st_uid == user and not root.lstat().st_mode & 0o077):
+            yield root
+
+
+@cache
+def _converter() -> str:
+    """Identifies the code and the libraries that make a graph."""
+    package = Path(__file__).parents[1]
+    sources = sorted(path for part in ("detectors", "experts", "runtime") for path in (package / part).glob("*.py"))
+    return digest([*map(Path.read_bytes, sources), *map(version, LIBRARIES)])
+
+
+def _convert_once(registry: Registry, settings: VisionSettings, folder: Path) -> Graph | None:
+    """Returns None if the folder cannot be written."""
+    source = registry.verified_path(settings)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        lock = FileLock(folder / ".lock").acquire()
+    except OSError:
+        return None
+    with lock:
+        if graph := Graph.read(folder):  # another process was first
+            return graph
+        logger.info(f"Converting {settings.name} for the CPU. This happens once, and is kept in {folder.parent}.")
+        last_words = _run_converter(
+            (registry.families[settings.family].runner, source, settings, folder), settings.name
+        )
+        if graph := Graph.read(folder):
+            return graph
+        (folder / ONNX_FILE).unlink(missing_ok=True)  # a full disk needs the room
+        raise ConversionError(last_words)
+
+
+def _run_converter(order: tuple[object, ...], name: str) -> str:
+    """Run `conversion.py`, with a clock on the screen. Returns the last line that it printed."""
+    command = [sys.executable, "-P", "-m", "arca.extract.runtime.conversion"]
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    message: bytes | None = pickle.dumps(order)
+    with (
+        subprocess.Popen(command, env=environment, **pipes) as process,  # type: ignore[call-overload]
+        tqdm(desc=f"converting {name}", bar_format="{desc}: {elapsed}", leave=False) as clock,
+    ):
+        try:
+            while True:
+                with suppress(subprocess.TimeoutExpired):
+                    lines = process.communicate(message, timeout=1)[0].decode(errors="replace").strip().splitlines()
+                    return lines[-1] if process.returncode > 0 and lines else "its conversion was killed"
+                message = None
+                clock.refresh()
+        finally:
+            process.kill()

@@ -1,0 +1,47 @@
+"""Choosing the runtime for a frozen model."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Sequence
+
+from PIL import Image
+
+from arca.cache.errors import ArcaError, unknown
+from arca.cache.settings import VisionSettings
+from arca.extract.machine import Cores
+from arca.extract.runtime.framing import Arrays
+from arca.extract.runtime.graphs import ConversionError, graph_of
+from arca.extract.sources import Registry
+
+logger = logging.getLogger(__name__)
+
+CPU_RUNTIMES = ("openvino", "pytorch")
+# Gives each photo's results in turn: the columns of a detector's `Candidates`, or an expert's grid.
+FrozenModel = Callable[[Sequence[Image.Image]], Iterator[Arrays]]
+
+
+def load_model(registry: Registry, settings: VisionSettings, device: str, cores: Cores) -> FrozenModel:
+    failure = None
+    if device == "cpu" and _cpu_runtime() == "openvino" and registry.family_of(settings).converts:
+        from arca.extract.runtime.openvino_model import OpenVinoModel
+
+        try:
+            return OpenVinoModel(graph_of(registry, settings), settings, cores)
+        except ConversionError as error:
+            failure = error
+
+    import torch
+
+    from arca.extract.runtime.torch_model import TorchModel
+
+    model = TorchModel(registry.load(settings, torch.device(device)), settings, torch.device(device))
+    if failure:  # only now, as loading has the better message for weights that are at fault
+        logger.warning(f"{settings.name} runs in PyTorch, which is slower, as it was not converted ({failure}).")
+    return model
+
+
+def _cpu_runtime() -> str:
+    name = os.environ.get("ARCA_CPU_RUNTIME") or CPU_RUNTIMES[0]
+    if name not in CPU_RUNTIMES:
+        raise ArcaError(f"ARCA_CPU_RUNTIME: {unknown('runtime', name, CPU_RUNTIMES)}")
+    return name
