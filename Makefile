@@ -6,9 +6,9 @@ BIN := .venv/bin
 demo: .venv/installed
 	$(BIN)/arca demo --out demo
 
-# make bench MATERIAL=... WORK=...; see docs/benchmarks.md
+# make bench IMAGES=... WORK=...; see docs/benchmarks.md
 bench: .venv/installed
-	$(BIN)/python benchmarks/bench.py "$(MATERIAL)" "$(WORK)/mini" "$(WORK)" $(FLAGS)
+	$(BIN)/python benchmarks/bench.py "$(IMAGES)" "$(WORK)" $(FLAGS)
 
 test: .venv/installed
 	$(BIN)/ruff check

@@ -1,17 +1,19 @@
-"""Each recipe's val accuracy on refcoco-mini over several seeds, with the time and memory of a whole fit."""
+"""Each recipe's val accuracy over several seeds, with the time and memory of a whole fit."""
 
 import json
 import tempfile
 from statistics import mean
 
-from commands import arca, extract_refcoco_mini, parser
+from commands import arca
+from data import extract, parser
 
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--recipes", nargs="+", default=["default", "paper"])
     arguments.add_argument("--seeds", type=int, default=3)
+    arguments.add_argument("--preset", default="default")
     options = arguments.parse_args()
-    extract_refcoco_mini(options)
+    extract(options, "--preset", options.preset)
     for recipe in options.recipes:
         fits, scores = [], []
         for seed in range(options.seeds):

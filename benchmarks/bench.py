@@ -8,7 +8,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from commands import arca, extract_refcoco_mini, first_steps, parser, run
+from arca.extract.photo_files import list_photos
+from commands import arca, first_steps, run
+from data import extract_for_timing, speed_parser
 
 MODULES = {"extract-features": "arca.extract", "fit": "arca.train"}
 POSITIONAL = ("annotations", "path", "run", "runs", "cache", "photo", "phrases")
@@ -33,9 +35,9 @@ FORMATS = {
 }
 
 
-def extractions(mini, large, out):
+def extractions(images, large, out):
     """Each input's description, and the function's arguments."""
-    few, crowd = {"images": mini / "unseen", "limit": 24}, {"annotations": large / "crowd.jsonl"}
+    few, crowd = {"images": images, "limit": 24}, {"annotations": large / "crowd.jsonl"}
     paper = {"preset": "paper", "detector_weights": large / "yolov3_coco.pth", "words": "minilm", "spans": "rules"}
     paper |= {"experts": ["dinov2-base", large / "depth-anything"], "limit": 12}
     for name, arguments in {
@@ -45,7 +47,7 @@ def extractions(mini, large, out):
         "24 photos, `--preset plaed`": few | {"out": out / "grids", "preset": "plaed"},
         "12 photos, `--preset paper`": few | paper | {"out": out / "paper"},
         "12 photos of 12 megapixels": {"images": large / "phone", "out": out / "phone"},
-        "One photo with 5,000 phrases": crowd | {"images": mini / "unseen", "out": out / "crowd"},
+        "One photo with 5,000 phrases": crowd | {"images": images, "out": out / "crowd"},
     }.items():
         yield name, arguments
         yield "The same again", arguments
@@ -66,37 +68,37 @@ def _link_shards(source, target):
 
 def cases(options, out):
     """Each command, a description of its input, and its function's arguments. Later ones use earlier ones' output."""
-    mini, large, cache, fitted = options.material / "refcoco-mini", options.work, options.cache, out / "run"
-    for name, arguments in extractions(mini, large, out):
+    images, large, cache, fitted = options.images, options.work, options.cache, out / "run"
+    for name, arguments in extractions(images, large, out):
         yield "extract-features", name, arguments
-    yield "fit", "refcoco-mini", {"cache": cache, "out": fitted}
+    yield "fit", "The sample", {"cache": cache, "out": fitted}
     for recipe, name, source, more in [
-        ("paper", "refcoco-mini", cache, {}),
+        ("paper", "The sample", cache, {}),
         ("plaed", "Grids of its size", large / "grids", {}),
-        ("plaed-paper", "12 photos", large / "few-grids", {"images": mini / "photos", "config": out / "small.toml"}),
+        ("plaed-paper", "12 photos", large / "few-grids", {"images": images, "config": out / "small.toml"}),
     ]:
         (out / "small.toml").write_text("batch_size = 2")
         arguments = {"cache": source, "out": out / f"{recipe}-run", "recipe": recipe, "epochs": 1, **more}
         yield "fit", f"{name}, one epoch of `--recipe {recipe}`", arguments
     yield (
         "sweep",
-        "refcoco-mini, 4 trials of one epoch",
+        "The sample, 4 trials of one epoch",
         {"cache": cache, "out": out / "sweep", "seeds": 4, "epochs": 1},
     )
-    sizes = {"refcoco-mini": cache, "RefCOCO's size": large / "cache", TEN_TIMES: large / "cache-x10"}
+    sizes = {"The sample": cache, "RefCOCO's size": large / "cache", TEN_TIMES: large / "cache-x10"}
     for name, source in sizes.items():
         yield "score-splits", name, {"run": fitted, "cache": source}
     yield "label", "One photo with 5,000 phrases", {"run": fitted, "cache": out / "crowd", "out": out / "labels.jsonl"}
     for name, source in sizes.items():
         yield "label", name, {"run": fitted, "cache": source, "out": out / "labels.jsonl"}
-    for name, folder in [("A small photo", mini / "unseen"), ("12 megapixels", large / "phone")]:
-        yield "predict", name, {"run": fitted, "photo": min(folder.iterdir()), "phrases": "man on the left"}
+    for name, folder in [("A small photo", images), ("12 megapixels", large / "phone")]:
+        yield "predict", name, {"run": fitted, "photo": folder / list_photos(folder)[0], "phrases": "man on the left"}
     page = {"runs": fitted, "out": out / "report.html"}
-    yield "report", "refcoco-mini", page | {"images": mini / "photos"}
+    yield "report", "The sample", page | {"images": images}
     yield "report", "RefCOCO's download", page | {"cache": out / "refcoco", "images": large / "photos"}
     for name, source in sizes.items():
         yield "inspect", name, {"path": source}
-    yield "inspect", "refcoco-mini's annotations", {"path": mini / "annotations.jsonl"}
+    yield "inspect", "The sample's annotations", {"path": options.annotations}
     for name, file in FORMATS.items():
         yield "inspect", f"142,000 phrases as {name}", {"path": large / file}
 
@@ -145,12 +147,11 @@ def time_long_fits(options):
 
 
 if __name__ == "__main__":
-    arguments = parser(__doc__)
-    arguments.add_argument("work", type=Path, help="a folder for the large inputs, 8 GB, which a rerun reuses")
-    options = arguments.parse_args()
+    options = speed_parser(__doc__).parse_args()
+    extract_for_timing(options)
     options.work /= "large-inputs"
-    extract_refcoco_mini(options)
     # In a process of its own, as a child's peak memory starts from its parent's.
-    run(sys.executable, Path(__file__).with_name("large_inputs.py"), options.material, options.cache, options.work)
+    sample = options.annotations, options.images, options.cache
+    run(sys.executable, Path(__file__).with_name("large_inputs.py"), *sample, options.work)
     time_commands(options)
     time_long_fits(options)

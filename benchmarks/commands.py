@@ -1,6 +1,5 @@
 """Running the installed `arca` command as a user would, with a clock and a memory gauge."""
 
-import argparse
 import json
 import os
 import re
@@ -60,17 +59,3 @@ def first_steps(cache, seconds, *flags, **process_options):
     start, before = next(each for each in progress if each[0] > start_up + WARM_UP_SECONDS)
     figures = {"phrases_per_second": (after - before) / (end - start), "start_up": start_up, "peak_gb": peak_gb}
     return {name: round(value, 2) for name, value in figures.items()} | {"phrases": after}
-
-
-def parser(description: str) -> argparse.ArgumentParser:
-    options = argparse.ArgumentParser(description=description)
-    options.add_argument("material", type=Path, help="the folder that holds refcoco-mini/ and bench/")
-    options.add_argument("cache", type=Path, help="refcoco-mini's cache; made if it is not there")
-    options.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
-    return options
-
-
-def extract_refcoco_mini(options: argparse.Namespace, *flags) -> Finished:
-    data = options.material / "refcoco-mini"
-    where = "--images", data / "photos", "--out", options.cache, "--device", options.device
-    return arca("extract-features", data / "annotations.jsonl", *where, *flags)

@@ -24,10 +24,9 @@ def yolo_errors(folder, scratch):
     """For each expected array, the largest difference as a share of its largest value."""
     run(sys.executable, folder / "seeded.py", scratch)
     pixels = torch.from_numpy(runpy.run_path(str(folder / "seeded.py"))["network_input"]())
-    torch.cpu.get_capabilities = dict  # the references are in float32
     for layout, file in [("darknet", "yolov3.weights"), ("refclip", "yolov3_coco.pth")]:
         settings = detectors.describe_detector("yolov3", scratch / file, None, 17, None)
-        maps, outputs = detectors.REGISTRY.load(settings, torch.device("cpu")).run(pixels)
+        maps, outputs = detectors.REGISTRY.load(settings, torch.device("cpu")).scales(pixels)
         for name, expected in np.load(folder / f"{layout}-expected.npz").items():
             scale = STRIDES.index(int(name.partition("stride")[2]))
             found = (maps[scale][0, :8] if name.startswith("features") else outputs[scale][0]).numpy()

@@ -16,7 +16,8 @@ import numpy as np
 
 from arca.cache import Cache
 from arca.cache.files import digest
-from commands import ARCA, extract_refcoco_mini, parser
+from commands import ARCA
+from data import extract, parser
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 # The command itself writes twice a minute. This one writes at every chance, so that kills land in writes too.
@@ -75,10 +76,10 @@ if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("--kills", type=int, default=18, help="of each command")
     options, chance = arguments.parse_args(), random.Random(0)
-    extract_refcoco_mini(options)
-    data, small = options.material / "refcoco-mini", [options.cache, "--set=train_share=0.1", "--set=dropout=0.1"]
+    extract(options)
+    small = [options.cache, "--set=train_share=0.1", "--set=dropout=0.1"]
     commands = {
-        "extract-features": ([data / "annotations.jsonl", "--images", data / "photos", "--limit=24"], cache_content),
+        "extract-features": ([options.annotations, "--images", options.images, "--limit=96"], cache_content),
         "fit": ([*small, "--epochs=12"], all_weights),
         "sweep": ([*small, "--epochs=5", "--vary=prototypes=10,20", "--seeds=2"], all_weights),
     }

@@ -1,4 +1,4 @@
-"""Inputs of RefCOCO's size in each annotation format, and other large ones, made from refcoco-mini."""
+"""Inputs of RefCOCO's size in each annotation format, and other large ones, made from a sample of real photos."""
 
 import csv
 import io
@@ -19,6 +19,7 @@ from PIL import Image
 from arca.cache import Cache
 from arca.extract import extract_features
 from arca.extract.coco import coco_name
+from arca.extract.photo_files import list_photos
 from arca.extract.photos import file_id
 from synthetic import write_cache
 
@@ -29,16 +30,16 @@ PHOTOS, PHRASES, VAL_SHARE, SIZE, BOX = 20_000, 142_000, 0.076, (96, 64), [10.0,
 OTHER_OBJECTS = 54_000  # instances.json also lists those that no phrase is about
 
 
-def prepare(material, template, folder):
+def prepare(annotations, images, template, folder):
     if (folder / "ready").exists():
         return
     shutil.rmtree(folder, ignore_errors=True)
     for name in ("photos", "photos-x10", "phone", "refcoco", "referit"):
         (folder / name).mkdir(parents=True)
-    real = sorted((material / "refcoco-mini/unseen").iterdir())[:12]
-    for path in real:
-        Image.open(path).convert("RGB").resize((4000, 3000)).save(folder / "phone" / path.name, quality=92)
-    Image.open(real[0]).resize(SIZE).save(small := io.BytesIO(), "JPEG")
+    real = list_photos(images)[:12]
+    for number, name in enumerate(real):
+        Image.open(images / name).convert("RGB").resize((4000, 3000)).save(folder / f"phone/{number}.jpg", quality=92)
+    Image.open(images / real[0]).convert("RGB").resize(SIZE).save(small := io.BytesIO(), "JPEG")
     random, texts = np.random.default_rng(0), Cache(template).select(["train"]).texts.tolist()
     drawn = random.integers(len(texts), size=(10 * PHRASES, 2)).tolist()
     phrases = [f"{texts[first]} {texts[second].split()[0]}" for first, second in drawn]
@@ -52,18 +53,16 @@ def prepare(material, template, folder):
         own = (json.dumps({"image": path.name, "text": text, "bbox": BOX}) + "\n" for path, text in rows)
         (folder / f"own{suffix}.jsonl").write_text("".join(own))
     _write_formats(folder, [(number % PHOTOS, text) for number, text in enumerate(phrases[:PHRASES])])
-    _write_grids(material / "refcoco-mini", folder)
+    _write_grids(annotations, images, folder)
     _write_seeded_models(folder)
-    crowd = ({"image": real[0].name, "text": text} for text in phrases[:5000])
+    crowd = ({"image": real[0], "text": text} for text in phrases[:5000])
     (folder / "crowd.jsonl").write_text("".join(json.dumps(row) + "\n" for row in crowd))
     (folder / "ready").touch()
 
 
-def _write_grids(mini, folder):
-    """PLAED's cache of a few photos, and one of refcoco-mini's size."""
-    extract_features(
-        mini / "annotations.jsonl", images=mini / "photos", out=folder / "few-grids", preset="plaed", limit=12
-    )
+def _write_grids(annotations, images, folder):
+    """PLAED's cache of a few photos, and one of 1,700."""
+    extract_features(annotations, images=images, out=folder / "few-grids", preset="plaed", limit=12)
     write_cache(folder / "few-grids", folder / "grids", 1_700, 2_400)
 
 

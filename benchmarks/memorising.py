@@ -1,6 +1,5 @@
 """Fine-tuning at the paper's sizes, on a few real photos: can it memorise them, and do both backbones move?"""
 
-import argparse
 import json
 import tempfile
 from pathlib import Path
@@ -10,27 +9,23 @@ import torch
 from arca.train.plaed.backbones import Backbones
 from arca.train.runs import Run
 from commands import arca
+from data import extract, parser, rows_of, write_rows
 
 PHOTOS, REPEATS, CPU = 2, 20, torch.device("cpu")
 
 if __name__ == "__main__":
-    arguments = argparse.ArgumentParser(description=__doc__)
-    arguments.add_argument("material", type=Path, help="the folder that holds refcoco-mini/")
-    arguments.add_argument("--device", default="cpu", choices=["cpu", "cuda"])
+    arguments = parser(__doc__)
     arguments.add_argument("--epochs", default=6)
     options = arguments.parse_args()
-    data, device = options.material / "refcoco-mini", f"--device={options.device}"
-    by_photo = {}
-    for row in map(json.loads, (data / "annotations.jsonl").read_text().splitlines()):
-        if row["split"] == "train":
-            by_photo.setdefault(row["image"], {}).setdefault(tuple(row["bbox"]), row)
+    extract(options)
+    device, by_photo = f"--device={options.device}", {}
+    for row in rows_of(options.cache, "train"):
+        by_photo.setdefault(row["image"], {}).setdefault(tuple(row["bbox"]), row)
     rows = [row for boxes in [each for each in by_photo.values() if len(each) == 2][:PHOTOS] for row in boxes.values()]
     with tempfile.TemporaryDirectory() as scratch:
         file, cache, run = (Path(scratch, name) for name in ("rows.jsonl", "cache", "run"))
-        images = f"--images={data / 'photos'}"
-        file.write_text(
-            "".join(json.dumps(row) + "\n" for row in rows * REPEATS)
-        )  # fewer, longer epochs save checkpoints
+        images = f"--images={options.images}"
+        write_rows(file, rows * REPEATS)  # fewer, longer epochs save checkpoints
         arca("extract-features", file, images, "--out", cache, "--preset=plaed", device)
         flags = (
             "--recipe=plaed-paper",

@@ -1,9 +1,10 @@
-"""Writes PLAED's part of docs/results.md: with boxes, self-trained, and without each part, as means of three seeds."""
+"""Writes PLAED's part of the results page: with boxes, self-trained, and without each part, as means of three seeds."""
 
 from pathlib import Path
 
-from commands import arca, extract_refcoco_mini, parser
-from results import PAGE, PLAED_HEADING, SEEDS, Results
+from commands import arca
+from data import extract
+from results import PLAED_HEADING, SEEDS, Results, parse_options, parts_of
 
 CONTRIBUTIONS = {
     "Semantic-aware encoding": "gate=false boost=false",
@@ -37,11 +38,7 @@ def section(results):
 
 
 if __name__ == "__main__":
-    arguments = parser(__doc__)
-    arguments.add_argument("work", type=Path, help="a folder for the fits, which a rerun reuses")
-    options = arguments.parse_args()
-    extract_refcoco_mini(options, "--preset=plaed")
+    options = parse_options(__doc__)
+    extract(options, "--preset=plaed")
     text = section(Results(options, workers=SEEDS))
-    PAGE.write_text(
-        PAGE.read_text(encoding="utf-8").partition(PLAED_HEADING)[0] + PLAED_HEADING + text, encoding="utf-8"
-    )
+    options.page.write_text(parts_of(options.page)[0] + PLAED_HEADING + text, encoding="utf-8")

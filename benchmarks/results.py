@@ -1,4 +1,4 @@
-"""Writes docs/results.md: every recipe, ablation and control on refcoco-mini's val, as means of three seeds."""
+"""Writes the results page: every recipe, ablation and control on the val split, as means of three seeds."""
 
 import dataclasses
 import json
@@ -15,10 +15,11 @@ from arca.cache import Cache
 from arca.cache.boxes import hits
 from arca.evaluate.grounding import examples_for, ground
 from arca.train.runs import Run
-from commands import arca, extract_refcoco_mini, parser
+from commands import arca
+from data import extract, parser
 
 SEEDS, ALL_BOXES, CONFIDENT, CPU = 3, 10**6, 0.9, torch.device("cpu")
-PAGE, PLAED_HEADING = Path(__file__).parents[1] / "docs/results.md", "\n## PLAED\n"
+PLAED_HEADING = "\n## PLAED\n"
 ADDITIONS = {
     "Phrases made from detections": "made_phrases=0",
     "Cosine similarity": "cosine_scale=0",
@@ -47,7 +48,7 @@ TABLE_3 = {
 }
 FIGURE_3 = {f"{count} prototypes": f"prototypes={count}" if count != 100 else "" for count in (25, 50, 100, 200, 400)}
 SHARES = {"A quarter": "train_share=0.25", "A half": "train_share=0.5", "All": ""}
-BOXES = {"None": "", "240, a tenth": "box_budget=240", "All 2,368": f"box_budget={ALL_BOXES}"}
+BOXES = {"None": "", "240": "box_budget=240", "All": f"box_budget={ALL_BOXES}"}
 
 
 class Results:
@@ -60,7 +61,7 @@ class Results:
     def with_preset(self, preset):
         """The default recipe on other features."""
         options = Namespace(**vars(self.options) | {"cache": self.options.work / f"{preset}-cache"})
-        extract_refcoco_mini(options, f"--preset={preset}")
+        extract(options, f"--preset={preset}")
         other = Results(options)
         return other.by_seed(other.sweep()[0]), other.recall()
 
@@ -84,9 +85,9 @@ class Results:
     def from_photos_alone(self):
         photos, bare = self.options.work / "train-photos", self.options.work / "bare-cache"
         if not bare.exists():
-            photos.mkdir(exist_ok=True)
             for name in self.cache.photos_of(self.cache.select(["train"]))[0].names.tolist():
-                shutil.copyfile(self.options.material / "refcoco-mini/photos" / name, photos / name)
+                (photos / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(self.options.images / name, photos / name)
             # A copy without its expressions spares computing the features again.
             self.cache.manifest.model_copy(update={"contents": None}).write(shutil.copytree(self.cache.path, bare))
         arca("extract-features", "--images", photos, "--out", bare)
@@ -170,12 +171,22 @@ def page(results):
     )
 
 
-if __name__ == "__main__":
-    arguments = parser(__doc__)
+def parse_options(description):
+    arguments = parser(description)
     arguments.add_argument("work", type=Path, help="a folder for the fits, which a rerun reuses")
-    options = arguments.parse_args()
-    extract_refcoco_mini(options)
+    arguments.add_argument("page", type=Path, help="the file to write; its other model's part is kept")
+    return arguments.parse_args()
+
+
+def parts_of(path):
+    """ARCA's part of the page, PLAED's heading, and PLAED's part."""
+    return (path.read_text(encoding="utf-8") if path.exists() else "").partition(PLAED_HEADING)
+
+
+if __name__ == "__main__":
+    options = parse_options(__doc__)
+    extract(options)
     results = Results(options)
-    PAGE.write_text(page(results) + "".join(PAGE.read_text(encoding="utf-8").partition(PLAED_HEADING)[1:]), "utf-8")
+    options.page.write_text(page(results) + "".join(parts_of(options.page)[1:]), encoding="utf-8")
     trials = [trial for row in results.swept.values() for trial in row["trials"]]
     print(json.dumps({"most_trial_over_training": max(t["seconds"] / t["training_seconds"] for t in trials)}))
