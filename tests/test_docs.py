@@ -48,7 +48,7 @@ def test_the_commands_run(arca, project, monkeypatch):
         assert result.exit_code == 0, (command, result.stderr)
 
 
-@pytest.mark.usefixtures("parser_model")
+@pytest.mark.usefixtures("parser_model", "in_pytorch")
 def test_from_the_downloads_to_the_papers_tables(arca, models, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     write_coco_photos(Path("data/train2014"), range(6))
@@ -77,6 +77,7 @@ def test_from_the_downloads_to_the_papers_tables(arca, models, tmp_path, monkeyp
     assert len(weights) == len(rows) + 1 == 10
 
 
+@pytest.mark.usefixtures("in_pytorch")
 @pytest.mark.parametrize("layout", ["own", "referit"])
 def test_plaeds_commands_run(arca, project, monkeypatch, layout):
     tiny = {key: project.options()[key] for key in ("detector", "words", "size")}

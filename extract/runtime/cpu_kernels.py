@@ -1,14 +1,15 @@
-"""Fitting a graph to this CPU: which precision its floats take, and which form its integer layers."""
+"""Fitting a graph to this CPU: which of its floats become bfloat16, and which form its integer layers take."""
 
+from collections.abc import Iterator, Sequence
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from arca.cache.settings import Quantisation
 from arca.extract.runtime.openvino_import import openvino, ops
 
 CORE = openvino.Core()
+FEWEST_BFLOAT16_WEIGHTS = 2**16  # a detector's last layers have fewer, and bfloat16 would move its boxes
 
 
 @cache
@@ -25,19 +26,56 @@ def integer_kernel() -> str:
     return "".join(each["primitiveType"].astype(str) for each in layers if each["layerType"] == "FullyConnected")
 
 
-def fastest_precision(quantisation: Quantisation) -> str:
-    """Between integer layers, changing to bfloat16 and back costs as much as it saves, unless the CPU has AMX."""
-    has_bfloat16 = "BF16" in CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
-    return "bf16" if has_bfloat16 and ("amx" if quantisation == "int8" else "avx512") in integer_kernel() else "f32"
+def has_bfloat16() -> bool:
+    """The second test is false where oneDNN has been told to keep to older instructions."""
+    return "BF16" in CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES") and "avx512" in integer_kernel()
 
 
-def fitted_to_cpu(model: Any) -> Any:
+def with_fast_integers(model: Any) -> Any:
     """With AVX2 alone, OpenVINO multiplies integer matrices at half the speed at which it convolves them."""
     if integer_kernel().startswith("jit_gemm"):
         for node in model.get_ordered_ops():
             if node.get_type_name() == "MatMul" and _are_integers(_source(node, 1)):
                 node.output(0).replace(_as_convolution(node).output(0))
     return model
+
+
+def with_bfloat16_products(model: Any) -> Any:
+    """For an int8 graph, whose few float products take a third of its time.
+
+    OpenVINO's own bfloat16 mode converts around the integer layers too, which costs as much as it saves.
+    """
+    for chain in list(_float_products(model)):
+        readers = chain[-1].output(0).get_target_inputs()
+        for place, node in enumerate(chain):
+            for port in node.inputs():
+                if port.get_source_output().get_node() not in chain[:place]:
+                    port.replace_source_output(ops.convert(port.get_source_output(), "bf16").output(0))
+            node.validate_and_infer_types()
+        result = ops.convert(chain[-1], "f32").output(0)
+        for port in readers:
+            port.replace_source_output(result)
+    return model
+
+
+def _float_products(model: Any) -> Iterator[Sequence[Any]]:
+    """Each large layer with float weights, and each attention from its first product to its second."""
+    for node in model.get_ordered_ops():
+        kind = node.get_type_name()
+        if kind == "Convolution" and not _are_integers(_source(node, 1)):
+            yield [node]
+        elif kind == "MatMul" and _source(node, 0).get_type_name() == "Softmax":
+            chain = [_source(node, 0), node]
+            while chain[0].get_type_name() != "MatMul":
+                chain.insert(0, _source(chain[0], 0))
+            yield chain
+        elif kind == "MatMul" and _count_float_weights(_source(node, 1)) >= FEWEST_BFLOAT16_WEIGHTS:
+            yield [node]
+
+
+def _count_float_weights(node: Any) -> int:
+    constant = _source(node, 0) if node.get_type_name() == "Transpose" else node
+    return constant.data.size if constant.get_type_name() == "Constant" else 0
 
 
 def _are_integers(weights: Any) -> bool:

@@ -12,16 +12,26 @@ from arca.cache.errors import StorageError
 from arca.cache.files import digest, publish
 from arca.cache.settings import VisionSettings
 from arca.extract.machine import Cores
-from arca.extract.runtime.cpu_kernels import CORE, fastest_precision, fitted_to_cpu, integer_kernel
+from arca.extract.runtime.cpu_kernels import (
+    CORE,
+    has_bfloat16,
+    integer_kernel,
+    with_bfloat16_products,
+    with_fast_integers,
+)
 from arca.extract.runtime.framing import Arrays
 from arca.extract.runtime.graphs import ONNX_FILE, Graph
+
+MIXED = "dynamic"  # OpenVINO's name for leaving each operation the precision that the graph gives it
 
 
 class OpenVinoModel:
     """A compiled graph. Each of the workers runs it on a photo of its own, with its share of the cores."""
 
     def __init__(self, graph: Graph, settings: VisionSettings, cores: Cores) -> None:
-        precision = "f32" if graph.record.needs_float32 else fastest_precision(settings.quantisation)
+        precision = "f32"
+        if has_bfloat16() and not graph.record.needs_float32:
+            precision = MIXED if settings.quantisation == "int8" else "bf16"
         options = {
             "INFERENCE_PRECISION_HINT": precision,
             "NUM_STREAMS": cores.workers,
@@ -38,11 +48,12 @@ class OpenVinoModel:
 
 
 def run_in_float32(path: Path, inputs: Arrays) -> Arrays:
-    return CORE.compile_model(_read(path), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(inputs).to_tuple()
+    return CORE.compile_model(_read(path, "f32"), "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(inputs).to_tuple()
 
 
-def _read(path: Path) -> Any:
-    return fitted_to_cpu(CORE.read_model(path))
+def _read(path: Path, precision: str) -> Any:
+    model = with_fast_integers(CORE.read_model(path))
+    return with_bfloat16_products(model) if precision == MIXED else model
 
 
 def _compile(graph: Graph, options: dict[str, Any]) -> Any:
@@ -50,13 +61,13 @@ def _compile(graph: Graph, options: dict[str, Any]) -> Any:
 
     OpenVINO's own cache has no checksums, and lets one process read what another is still writing.
     """
-    cpu = CORE.get_property("CPU", "FULL_DEVICE_NAME"), integer_kernel()
-    kind = digest([graph.record.onnx_sha256, options["INFERENCE_PRECISION_HINT"], *cpu])[:16]
+    precision, cpu = options["INFERENCE_PRECISION_HINT"], CORE.get_property("CPU", "FULL_DEVICE_NAME")
+    kind = digest([graph.record.onnx_sha256, precision, cpu, integer_kernel()])[:16]
     for path in graph.folder.glob(f"{kind}-*.blob"):
         with suppress(OSError, RuntimeError):
             if path.stem.endswith(digest([blob := path.read_bytes()])[:16]):
                 return CORE.import_model(blob, "CPU", options)
-    compiled = CORE.compile_model(_read(graph.folder / ONNX_FILE), "CPU", options)
+    compiled = CORE.compile_model(_read(graph.folder / ONNX_FILE, precision), "CPU", options)
     with suppress(OSError, StorageError):  # a folder that is read-only or full costs only those seconds
         blob = compiled.export_model().getvalue()
         publish(graph.folder / f"{kind}-{digest([blob])[:16]}.blob", blob)

@@ -12,6 +12,8 @@ from arca.train import fit
 from project import TINY_TUNING
 from scenes import SMALL_PLAED
 
+pytestmark = pytest.mark.usefixtures("in_pytorch")
+
 
 @pytest.fixture(params=["plaed", "plaed-paper"])
 def options(request, project):

@@ -1,8 +1,8 @@
 """Converted models: that they compute what PyTorch does, and how they are kept."""
 
 import json
-import logging
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -17,7 +17,7 @@ from arca.cache import ArcaError, Cache
 from arca.extract import detectors, experts
 from arca.extract.machine import Cores
 from arca.extract.presets import choose_preset
-from arca.extract.runtime import conversion, graphs, openvino_model
+from arca.extract.runtime import conversion, graphs, loading, openvino_model
 from arca.extract.runtime.loading import load_model
 from arca.extract.runtime.openvino_model import OpenVinoModel
 from arca.extract.runtime.torch_model import TorchModel
@@ -72,7 +72,7 @@ def grid_of(expert):
 
 @pytest.mark.parametrize("family", ["detr", "owlv2", "dinov2", "timm"])  # each framing, in each role that has it
 def test_one_graph_gives_pytorchs_results_for_photos_of_any_shape(models, family, tmp_path, monkeypatch):
-    monkeypatch.setattr(openvino_model, "fastest_precision", lambda quantisation: "f32")
+    monkeypatch.setattr(openvino_model, "has_bfloat16", lambda: False)
     monkeypatch.setattr(torch.cpu, "get_capabilities", dict)
     if family in ("detr", "owlv2"):
         registry, settings = detectors.REGISTRY, settings_of(models, detector=family, quantisation="none").detector
@@ -137,7 +137,7 @@ def test_without_a_writable_home_graphs_are_kept_in_a_private_temporary_folder(e
     assert isinstance(load_model(experts.REGISTRY, expert, "cpu", ONE_CORE), TorchModel)
 
 
-def test_a_model_that_does_not_convert_runs_in_pytorch_and_is_not_tried_again(expert, own_copy, monkeypatch, caplog):
+def test_a_model_that_does_not_convert_runs_in_pytorch_and_is_not_tried_again(expert, own_copy, monkeypatch):
     def convert_here(order, name):
         attempts.append(network := experts.REGISTRY.load(expert, CPU))
         forward = network.forward
@@ -146,11 +146,11 @@ def test_a_model_that_does_not_convert_runs_in_pytorch_and_is_not_tried_again(ex
 
     attempts = []
     monkeypatch.setattr(graphs, "_run_converter", convert_here)
-    monkeypatch.setattr(logging.getLogger("arca"), "propagate", True)
+    monkeypatch.setattr(loading.logger, "warning", (warnings := []).append)
     for _ in range(2):
         assert isinstance(load_model(experts.REGISTRY, expert, "cpu", ONE_CORE), TorchModel)
     assert len(attempts) == 1
-    assert caplog.text.count("tiny-dinov2 runs in PyTorch") == caplog.text.count("differs from PyTorch's") == 2
+    assert [bool(re.match("tiny-dinov2 runs in PyTorch.*differs from PyTorch's", each)) for each in warnings] == [1, 1]
 
 
 def test_a_conversion_that_was_killed_is_tried_again(expert, own_copy, monkeypatch):

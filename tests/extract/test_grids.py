@@ -11,6 +11,8 @@ from arca.extract.sources import Registry
 from arca.extract.text.language_model import LanguageModel
 from tiny_models import PIECES
 
+pytestmark = pytest.mark.usefixtures("in_pytorch")
+
 
 def grids(cache_path):
     cache = Cache(cache_path)

@@ -1,6 +1,8 @@
 """One pass through the trained models of the presets `default` and `fine`, which are downloaded on first use."""
 
 import json
+import os
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -11,6 +13,11 @@ from skimage import data
 from arca.cache import Cache
 from arca.cache.boxes import iou
 from arca.extract import detectors, experts, extract_features
+from arca.extract.detectors.base import Candidates
+from arca.extract.machine import Cores
+from arca.extract.runtime.loading import load_model
+from arca.extract.runtime.network import columns
+from arca.extract.runtime.openvino_model import OpenVinoModel
 
 BOXES_XYXY = {"cat": [30, 150, 330, 350], "person": [420, 40, 630, 340]}
 
@@ -25,10 +32,10 @@ def caches(tmp_path_factory):
     photo.transpose(Image.Transpose.FLIP_LEFT_RIGHT).save(folder / "mirrored.png")
     rows = [{"image": "scene.png", "text": "cat kitten"}, {"image": "mirrored.png", "text": "bus"}]
     (folder / "rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
-    return {
-        preset: Cache(extract_features(folder / "rows.jsonl", images=folder, out=folder / preset, preset=preset))
-        for preset in ("default", "fine")
-    }
+    for preset, runtime in [("default", "openvino"), ("fine", "pytorch")]:
+        with patch.dict(os.environ, ARCA_CPU_RUNTIME=runtime):
+            extract_features(folder / "rows.jsonl", images=folder, out=folder / preset, preset=preset)
+    return {preset: Cache(folder / preset) for preset in ("default", "fine")}
 
 
 @pytest.fixture
@@ -54,7 +61,7 @@ def test_detr_finds_each_thing_where_it_was_put(cache, name):
     assert iou(anchors.boxes_xyxy[0, anchor], np.array(BOXES_XYXY[name])) > 0.7
 
 
-@pytest.mark.parametrize(("preset", "margin"), [("fine", 2), ("default", 1.5)])  # on a grid of 24 x 14, and of 11 x 6
+@pytest.mark.parametrize(("preset", "margin"), [("fine", 2), ("default", 1.5)])  # on a grid of 24 x 14, and of 16 x 9
 def test_dinov2_describes_what_is_in_the_box_wherever_that_is(caches, preset, margin):
     cache = caches[preset]
     anchors = cache.anchors(cache.photos.ids)
@@ -69,15 +76,27 @@ def test_minilm_knows_what_words_mean(cache):
     assert cosine(vectors["cat"], vectors["kitten"]) > cosine(vectors["cat"], vectors["bus"]) + 0.2
 
 
+def both_ways(registry, settings, photo):
+    """The results of the int8 graph, and of the checkpoint as it is."""
+    graph = load_model(registry, settings, "cpu", Cores(1, 1))
+    assert isinstance(graph, OpenVinoModel)
+    exact = columns(registry.load(settings, torch.device("cpu")).run([photo]))
+    return next(graph([photo])), [column[0].numpy() for column in exact]
+
+
+def error(found, exact):
+    return np.linalg.norm(found - exact) / np.linalg.norm(exact)
+
+
 @pytest.mark.parametrize("background", ["white", "black"])
-def test_int8_keeps_close_to_floats_even_on_a_plain_background(cache, background, monkeypatch):
-    monkeypatch.setattr(torch.cpu, "get_capabilities", dict)  # float32
+def test_int8_keeps_close_to_floats_even_on_a_plain_background(cache, background):
     photo = Image.new("RGB", (640, 480), background)
     photo.paste(Image.fromarray(data.chelsea()).resize((300, 200)), (170, 140))
-    for registry, model, run in [
-        (detectors.REGISTRY, cache.settings.detector, lambda detector: detector.detect([photo]).features),
-        (experts.REGISTRY, cache.settings.experts[0], lambda expert: expert.feature_grid([photo])),
-    ]:
-        in_floats = model.model_copy(update={"quantisation": "none"})
-        found, exact = (run(registry.load(each, torch.device("cpu"))) for each in (model, in_floats))
-        assert 0 < (found - exact).norm() / exact.norm() < 0.2
+    found, exact = map(Candidates._make, both_ways(detectors.REGISTRY, cache.settings.detector, photo))
+    cat, exact_cat = found.objectness.argmax(), exact.objectness.argmax()
+    assert iou(found.boxes_xyxy[cat], exact.boxes_xyxy[exact_cat]) > 0.9
+    assert 0 < error(found.features[cat], exact.features[exact_cat]) < 0.2
+    # The other queries find nothing, and the least rounding sends a few of them elsewhere.
+    assert np.median([*map(error, found.features, exact.features)]) < 0.2
+    (grid,), (exact_grid,) = both_ways(experts.REGISTRY, cache.settings.experts[0], photo)
+    assert 0 < error(grid, exact_grid) < 0.2

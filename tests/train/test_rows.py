@@ -37,6 +37,7 @@ def test_pooled_data_sets_do_not_leak_and_one_alone_is_whole(arca, cache, datase
     assert f"val: the run was trained on {val_seen} of its 2 photos" in arca("score-splits", run).stdout
 
 
+@pytest.mark.usefixtures("in_pytorch")
 @pytest.mark.parametrize(("family", "seen"), [("yolov3-darknet", True), ("yolov3-refclip", False), ("detr", None)])
 def test_scores_say_whether_the_detector_saw_the_photos(project, family, seen):
     write_coco_photos(project.root / "coco", range(3))
