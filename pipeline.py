@@ -96,6 +96,7 @@ def main() -> None:
 @click.option("--words", metavar="NAME|FILE", help="Word vectors: a hub id, a spaCy model or a GloVe file.")
 @click.option("--spans", metavar="METHOD", help="How to find a phrase's subject: rules, parser or whole.")
 @click.option("--top-k", type=int, metavar="K", help="Anchors kept per photo.")
+@click.option("--area-weight", type=float, metavar="POWER", help="Anchors are the best by objectness x area^POWER.")
 @click.option("--size", type=int, metavar="PIXELS", help="The long side of the detector's input.")
 @click.option("--expert-size", type=int, metavar="PIXELS", help="The same for DINOv2, CLIP and Depth Anything.")
 @click.option("--quantisation", type=click.Choice(["int8", "none"]), help="Of the original DETR and DINOv2 alone.")

@@ -24,6 +24,10 @@ class FolderRecord(Record):
     format_version: int
 
     @classmethod
+    def newest_version(cls) -> int:
+        return cls.model_fields["format_version"].default
+
+    @classmethod
     def is_in(cls, folder: PathLike | Folder) -> bool:
         return cls.FILE in folder_at(folder).names()
 
@@ -36,7 +40,7 @@ class FolderRecord(Record):
             raise ArcaError(f"{folder} is not {cls.KIND}: {cause}.")
         try:
             fields = json.loads(content)
-            version, newest = fields["format_version"], cls.model_fields["format_version"].default
+            version, newest = fields["format_version"], cls.newest_version()
             if version > newest:
                 raise ArcaError(f"{path} has format_version {version}, and this arca reads {newest}. Upgrade arca.")
             return cls.model_validate(fields)
@@ -45,7 +49,9 @@ class FolderRecord(Record):
             raise ArcaError(f"{path} is damaged, or does not belong to {cls.KIND}: {cause}") from error
 
     def write(self, folder: PathLike | Folder) -> None:
-        folder_at(folder).write(self.FILE, {SINGLE_FILE: f"{self.model_dump_json(indent=1)}\n".encode()})
+        """Whichever version it was read from, it is written with today's fields."""
+        text = self.model_copy(update={"format_version": self.newest_version()}).model_dump_json(indent=1)
+        folder_at(folder).write(self.FILE, {SINGLE_FILE: f"{text}\n".encode()})
 
 
 def differences(found: dict[str, Any], wanted: dict[str, Any], prefix: str = "") -> list[str]:

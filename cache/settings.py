@@ -32,6 +32,7 @@ class VisionSettings(ModelSettings):
 class DetectorSettings(VisionSettings):
     top_k: int
     nms_iou: float
+    area_weight: float = 0.0  # candidates rank by objectness x area ** this; format 1 lacks it, and means 0
     classes: tuple[str, ...]
 
 

@@ -1,6 +1,7 @@
 """From decoded photos to the rows that a cache stores."""
 
 from collections.abc import Collection, Sequence
+from itertools import starmap
 
 import numpy as np
 from PIL import Image
@@ -42,8 +43,8 @@ class PhotoEncoder:
         tables: dict[str, AnchorFeatures] = {}
         own_grids = []
         if boxes_xyxy is None:
-            count, nms_iou = self.settings.detector.top_k, self.settings.detector.nms_iou
-            best = [top_k(Candidates(*results), count, nms_iou) for results in self.models[ANCHORS](images)]
+            detector, proposed = self.settings.detector, starmap(Candidates, self.models[ANCHORS](images))
+            best = [top_k(each, detector.top_k, detector.nms_iou, detector.area_weight) for each in proposed]
             tables[ANCHORS] = anchors = _anchors(best, photos, images)
             boxes_xyxy, own_grids = anchors.boxes_xyxy, [each.grid for each in best]
         for expert in (each for each in self.settings.experts if each.key in keys):

@@ -45,6 +45,7 @@ def extract_features(
     words: str | None = None,
     spans: str | None = None,
     top_k: int | None = None,
+    area_weight: float | None = None,
     size: int | None = None,
     expert_size: int | None = None,
     quantisation: str | None = None,
@@ -63,9 +64,10 @@ def extract_features(
         follow(folder, images, device, ranks)
         return folder.path
     models = {"detector": detector, "detector_weights": detector_weights, "experts": experts, "words": words}
-    work = {"top_k": top_k, "size": size, "expert_size": expert_size, "quantisation": quantisation}
+    work = {"size": size, "expert_size": expert_size, "quantisation": quantisation}
+    selection = {"top_k": top_k, "area_weight": area_weight, "spans": spans}
     manifest = existing_manifest(folder)
-    changes = {key: value for key, value in (models | work | {"spans": spans}).items() if value is not None}
+    changes = {key: value for key, value in (models | work | selection).items() if value is not None}
     # Until a cache has features, nothing binds it: its first extraction may have failed on a mistaken flag.
     own = manifest if manifest and manifest.features and not preset else None
     chosen = Preset.of(own).changed(**changes) if own else choose_preset(preset or "default", **changes)

@@ -1,6 +1,6 @@
 """Named choices of models and sizes, and their resolution into the settings that a cache records."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -25,8 +25,11 @@ class Preset(Record):
     detector: str
     detector_weights: Path | None = None
     size: int | None = Field(None, ge=32, le=4096)  # by default, the detector's own
-    detr_size: int | None = None  # the default for DETR itself
     top_k: int = Field(17, ge=2)
+    area_weight: float | None = Field(None, ge=0, le=1)  # by default, 0
+    for_detr: Mapping[
+        str, int | float
+    ] = {}  # other defaults of `size` and `area_weight`, which were measured on DETR alone
     experts: Sequence[str]
     expert_size: int = Field(ge=32, le=DECODED_SIDE)
     cells: int = 0
@@ -47,6 +50,7 @@ class Preset(Record):
             detector_weights=Path(detector.source) if is_yolo else None,
             size=detector.size,
             top_k=detector.top_k,
+            area_weight=detector.area_weight,
             experts=[each.source + BACKBONE * each.family.endswith(BACKBONE) for each in cache.settings.experts],
             expert_size=expert_sizes[0] if expert_sizes else PRESETS["plaed" if text.states else "default"].expert_size,
             cells=stored[0].cells if stored else 0,
@@ -71,8 +75,9 @@ class Preset(Record):
         detector = describe_detector(
             self.detector, self.detector_weights, self.size, self.top_k, cached.detector if cached else None
         )
-        size = self.size or (self.detr_size if detector.family == "detr" else None) or detector.size
-        detector = detector.model_copy(update={"size": size, "quantisation": self._quantisation(detector)})
+        chosen = self.model_dump(include={"size", "area_weight"}, exclude_none=True)
+        chosen["quantisation"] = self._quantisation(detector)
+        detector = detector.model_copy(update={**(self.for_detr if detector.family == "detr" else {}), **chosen})
         words = describe_words(self.words, [cached.text] if cached else [])
         experts = [describe_expert(name, cached.experts if cached else []) for name in self.experts]
         if len({expert.name for expert in experts}) < len({(each.weights_sha256, each.family) for each in experts}):
@@ -96,7 +101,7 @@ class Preset(Record):
 PRESETS = {
     "default": Preset(
         detector="detr",
-        detr_size=512,
+        for_detr={"size": 512, "area_weight": 0.15},
         experts=["dinov2-small"],
         expert_size=224,
         quantisation="int8",
@@ -104,7 +109,12 @@ PRESETS = {
         spans="rules",
     ),
     "fine": Preset(
-        detector="detr", detr_size=640, experts=["dinov2-small"], expert_size=336, words="minilm", spans="rules"
+        detector="detr",
+        for_detr={"size": 640, "area_weight": 0.15},
+        experts=["dinov2-small"],
+        expert_size=336,
+        words="minilm",
+        spans="rules",
     ),
     "paper": Preset(
         detector="yolov3",

@@ -34,7 +34,7 @@ class RunRecord(FolderRecord):
     FILE = "run.json"
     KIND = "a run"
 
-    format_version: int = 1
+    format_version: int = 2
     recipe: AnyRecipe = Field(discriminator="model")
     extension: ExtensionRecord | None
     cache: str

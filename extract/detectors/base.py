@@ -30,11 +30,15 @@ class Detector(Protocol):
         """Look at RGB photos of one size."""
 
 
-def top_k(candidates: Candidates, count: int, nms_iou: float) -> Candidates:
-    """One photo's most confident distinct boxes. Where it has too few, near-duplicates fill the last places."""
+def top_k(candidates: Candidates, count: int, nms_iou: float, area_weight: float = 0.0) -> Candidates:
+    """One photo's best distinct boxes. Where it has too few, near-duplicates fill the last places.
+
+    By objectness alone, a distant crowd can take the place of the large, half-hidden thing that a phrase is about.
+    """
     if count > (proposed := len(candidates.objectness)):
         raise ArcaError(f"--top-k is {count}, but the detector proposes only {proposed} boxes.")
-    ranking = np.argsort(-candidates.objectness, kind="stable")
+    areas = (candidates.boxes_xyxy[:, 2:] - candidates.boxes_xyxy[:, :2]).clip(0, 1).prod(1)
+    ranking = np.argsort(-candidates.objectness * areas**area_weight, kind="stable")
     distinct, remaining = list[int](), ranking
     while len(remaining) and len(distinct) < count:  # non-maximum suppression, which stops once it has enough
         best, rest = remaining[0], remaining[1:]

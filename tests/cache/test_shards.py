@@ -60,7 +60,7 @@ def test_a_file_managers_droppings_are_no_damage(tmp_path):
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (lambda text: json.dumps(json.loads(text) | {"format_version": 2}), "format_version 2.*Upgrade arca"),
+        (lambda text: json.dumps(json.loads(text) | {"format_version": 99}), "format_version 99.*Upgrade arca"),
         (lambda text: text[:100], "manifest.json is damaged"),
         (lambda text: text.replace('"name": "words-', '"name": "../words-'), "contents.words.name"),
     ],

@@ -149,6 +149,13 @@ def test_near_duplicates_come_last():
     assert top_k(candidates, 4, 0.6).classes.tolist() == [1, 3, 2, 0]
 
 
+@pytest.mark.parametrize(("area_weight", "expected"), [(0, [0, 1]), (0.15, [2, 0])])
+def test_a_large_box_may_outrank_a_surer_speck_but_not_with_no_objectness(area_weight, expected):
+    boxes_xyxy = np.array([[0, 0, 0.02, 0.02], [0.1, 0, 0.12, 0.02], [0.5, 0.5, 1, 1], [0, 0, 1, 1]])
+    candidates = Candidates(np.zeros((4, 1)), boxes_xyxy, np.array([0.99, 0.98, 0.6, 0.05]), np.arange(4))
+    assert top_k(candidates, 2, 0.6, area_weight).classes.tolist() == expected
+
+
 @pytest.mark.filterwarnings("error")
 @pytest.mark.parametrize("nms_iou", [0.3, 0.6, 1.0])
 def test_suppression_is_torchvisions(nms_iou):

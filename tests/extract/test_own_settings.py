@@ -1,5 +1,8 @@
 """Without a preset, an extraction goes on with its cache's settings, and a flag changes only what it names."""
 
+import json
+
+import numpy as np
 import pytest
 
 from arca.cache import ArcaError, Cache
@@ -19,7 +22,7 @@ def go_on(project, **flags):
 def test_a_cache_grows_without_flags(project, kind):
     models = {name: str(project.models[name]) for name in ("detr", "dinov2")}
     flags = {
-        "int8": lambda: {"size": 384, "expert_size": 154},
+        "int8": lambda: {"size": 384, "expert_size": 154, "area_weight": 0},
         "floats": lambda: {"preset": "fine", "expert_size": 56, "spans": "whole"},
         "grids": lambda: {"preset": "plaed", "experts": [f"{models['detr']}:backbone", models["dinov2"]]},
         "yolo": lambda: {"detector": "yolov3", "detector_weights": project.models["yolov3-refclip"]},
@@ -29,6 +32,18 @@ def test_a_cache_grows_without_flags(project, kind):
     assert after.settings == before.settings
     assert len(after.anchors(after.photos.ids)) == 7
     assert Preset.of(after.manifest).settings() == before.settings
+
+
+def test_a_cache_of_format_1_grows_as_it_was_begun(project):
+    path = project.extract(area_weight=0) / "manifest.json"
+    fields = json.loads(path.read_text()) | {"format_version": 1}
+    del fields["settings"]["detector"]["area_weight"]
+    path.write_text(json.dumps(fields))
+    grown = go_on(project)
+    assert (grown.manifest.format_version, grown.settings.detector.area_weight) == (2, 0)
+    assert (np.diff(grown.anchors(grown.photos.ids).objectness[:, :2]) <= 0).all()
+    with pytest.raises(ArcaError, match=r"area_weight is 0\.0, not 0\.15"):
+        project.extract(preset="default")
 
 
 def test_a_flag_changes_only_what_it_names(project):

@@ -15,8 +15,7 @@ STORES, RECIPES = ("hdf5", "zarr"), {"default": scenes.SMALL, "plaed": scenes.SM
 
 
 def current():
-    cache, run = (record.model_fields["format_version"].default for record in (Manifest, RunRecord))
-    return FOLDER / f"cache-{cache}-run-{run}.zip"
+    return FOLDER / f"cache-{Manifest.newest_version()}-run-{RunRecord.newest_version()}.zip"
 
 
 if __name__ == "__main__":
