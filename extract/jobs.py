@@ -37,12 +37,19 @@ def plan(writer: CacheWriter, photos: Photos, ranks: int) -> list[Job]:
             lacking[keys].append(row)
     jobs = []
     for keys, rows in sorted(lacking.items()):
-        # A model's input takes its shape from the aspect. Like shapes in a row also reuse the CPU's compiled kernels.
-        rows.sort(key=lambda row: (sizes[row][0] / sizes[row][1], sizes[row]))
+        rows.sort(key=lambda row: _shape_order(*sizes[row]))
         for some in _portions(rows, sizes, min(MOST_PHOTOS, -(-len(rows) // ranks))):
             boxes_xyxy = None if ANCHORS in keys else np.stack([writer.anchor_boxes[ids[row]] for row in some])
             jobs.append(Job(photos.take(np.array(some)), keys, boxes_xyxy))
     return jobs
+
+
+def _shape_order(width: int, height: int) -> tuple[bool, float, int]:
+    """A model's input takes its shape from the aspect, and like shapes in a row share a batch or compiled kernels.
+
+    The squarest, whose input is largest, come first. Buffers that grow step by step would leave 500 MB of gaps.
+    """
+    return width > height, max(width, height) / min(width, height), width
 
 
 def _portions(rows: Sequence[int], sizes: Sequence[Sequence[int]], most_photos: int) -> Iterator[list[int]]:

@@ -44,7 +44,7 @@ def test_photos_of_different_sizes_share_a_batch_and_get_the_features_that_they_
     encoder = PhotoEncoder(cache.settings, [job.keys], "cpu", Cores(1, 1))
     sizes = batch_sizes(encoder.models[ANCHORS].model)
     anchors, expert = workers._run(job, encoder, project.photos).tables.values()
-    assert sizes == [2, 1, 3]
+    assert sizes == [1, 2, 3]
     by_name, alone = np.argsort(job.photos.names.tolist()), features_of(project.cache)
     np.testing.assert_allclose(anchors.boxes_xyxy[by_name], alone["boxes_xyxy"], atol=0.13)
     np.testing.assert_allclose(anchors.features[by_name], alone["features"], atol=0.01)
