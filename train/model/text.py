@@ -5,11 +5,11 @@ Tokens stay packed as [T, D], and are laid out in rows only for the steps in whi
 
 import torch
 from torch import Tensor, nn
-from torch.nn.utils.rnn import PackedSequence
 
 from arca.cache.tables import PADDING
 from arca.train.data import Phrases
 from arca.train.model.layers import Dropout, mlp, standardise
+from arca.train.model.lstm import Lstm
 from arca.train.recipes import ArcaRecipe
 
 
@@ -44,7 +44,7 @@ class TextEncoder(nn.Module):
         # Trained words are offsets from the frozen vectors, so a word that training never saw keeps its meaning.
         self.word_offsets = nn.Parameter(torch.zeros(vocabulary_size + 1, word_width)) if recipe.train_words else None
         self.dropout = Dropout(recipe.dropout)
-        self.lstm = nn.LSTM(word_width, width)
+        self.lstm = Lstm(word_width, width)
         self.layers = nn.ModuleList(
             SelfAttention(width, recipe.attention_heads, recipe.dropout) for _ in range(recipe.attention_layers)
         )
@@ -56,8 +56,7 @@ class TextEncoder(nn.Module):
         e = self.standardise(phrases.vectors)
         if self.word_offsets is not None:
             e = e + nn.functional.embedding(phrases.trained_words, self.word_offsets, PADDING)
-        with torch.autocast("cuda", enabled=False):  # keeps cuDNN from float16, in which gradients vanish
-            z = self.lstm(PackedSequence(self.dropout(e), phrases.step_sizes))[0].data.to(e.dtype)  # Eq. 2
+        z = self.lstm.states(self.dropout(e), phrases.step_sizes).to(e.dtype)  # Eq. 2
         for layer in self.layers:
             z = layer(z, phrases)  # Eq. 3
         z = self.norm(z)
