@@ -27,11 +27,10 @@ class Preset(Record):
     size: int | None = Field(None, ge=32, le=4096)  # by default, the detector's own
     top_k: int = Field(17, ge=2)
     area_weight: float | None = Field(None, ge=0, le=1)  # by default, 0
-    for_detr: Mapping[
-        str, int | float
-    ] = {}  # other defaults of `size` and `area_weight`, which were measured on DETR alone
+    for_detr: Mapping[str, int | float] = {}  # defaults that were measured on DETR, and hold for it alone
     experts: Sequence[str]
     expert_size: int = Field(ge=32, le=DECODED_SIDE)
+    stored_experts: Sequence[ExpertSettings] = ()  # each keeps its own settings if it is named again
     cells: int = 0
     quantisation: Quantisation = "none"
     words: str
@@ -53,6 +52,7 @@ class Preset(Record):
             area_weight=detector.area_weight,
             experts=[each.source + BACKBONE * each.family.endswith(BACKBONE) for each in cache.settings.experts],
             expert_size=expert_sizes[0] if expert_sizes else PRESETS["plaed" if text.states else "default"].expert_size,
+            stored_experts=stored,
             cells=stored[0].cells if stored else 0,
             quantisation="int8" if any(each.quantisation == "int8" for each in (detector, *stored)) else "none",
             words=text.source,
@@ -64,6 +64,8 @@ class Preset(Record):
     def changed(self, **changes: Any) -> Self:
         if "multilingual" in Path(changes.get("words", "")).name:  # the rules and the parser know English only
             changes.setdefault("spans", WHOLE)
+        if changes.keys() & {"expert_size", "quantisation"}:
+            changes["stored_experts"] = ()
         try:
             return type(self)(**dict(self) | changes)
         except ValidationError as error:
@@ -91,6 +93,9 @@ class Preset(Record):
         )
 
     def _expert(self, model: ModelSettings, detector_size: int) -> ExpertSettings:
+        for stored in self.stored_experts:
+            if (stored.weights_sha256, stored.family) == (model.weights_sha256, model.family):
+                return stored.model_copy(update=_model(model))
         size = detector_size if _is_coarse(model, self.cells) else self.expert_size
         return ExpertSettings(**_model(model), size=size, quantisation=self._quantisation(model), cells=self.cells)
 

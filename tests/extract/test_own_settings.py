@@ -56,6 +56,14 @@ def test_a_flag_changes_only_what_it_names(project):
         go_on(project, top_k=4)
 
 
+def test_an_earlier_expert_that_is_named_again_keeps_its_own_size(project):
+    first = Cache(project.extract(expert_size=154)).settings
+    go_on(project, experts=[str(project.models["clip"])], expert_size=56)
+    assert go_on(project, experts=[str(project.models["dinov2"])]).settings == first
+    with pytest.raises(ArcaError, match="size is 154, not 56"):
+        go_on(project, expert_size=56)
+
+
 def test_a_named_preset_is_held_to(project):
     project.extract(expert_size=154)
     with pytest.raises(ArcaError, match="size is 154, not"):
