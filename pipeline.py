@@ -5,7 +5,6 @@ Imports wait until a command runs, so that `--help` answers at once.
 
 import json
 import logging
-import re
 import shlex
 import signal
 import sys
@@ -48,7 +47,7 @@ class Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         """Send progress to stderr, and turn what the user can fix into a message without a traceback."""
-        from arca.cache.errors import ArcaError
+        from arca.cache.errors import ArcaError, is_out_of_memory
         from arca.extract.ranks import Ranks
 
         logger = logging.getLogger("arca")
@@ -67,7 +66,7 @@ class Commands(click.Group):
         except (ArcaError, OSError) as error:
             raise click.ClickException(str(error)) from error
         except (MemoryError, RuntimeError) as error:
-            if isinstance(error, RuntimeError) and not re.search("out of memory|can't allocate memory", str(error)):
+            if not is_out_of_memory(error):
                 raise
             remedy = "Try a smaller --size, batch_size or width, or --device cpu."
             raise click.ClickException(f"Out of memory. {remedy}") from error

@@ -1,5 +1,6 @@
 """The one error that users are meant to see, and helpers to word it."""
 
+import re
 from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
 
@@ -14,6 +15,12 @@ class ArcaError(Exception):
 
 class StorageError(ArcaError):
     """A full disk, a store that is away, or damage. It is no setting's fault, and passes once it is mended."""
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch and OpenVINO raise plain RuntimeErrors for it."""
+    is_worded_so = re.search("out of memory|can't allocate memory|bad_alloc|Failed to allocate", str(error))
+    return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(is_worded_so))
 
 
 def listing(items: Sequence[object]) -> str:

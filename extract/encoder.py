@@ -1,6 +1,7 @@
 """From decoded photos to the rows that a cache stores."""
 
 from collections.abc import Collection, Sequence
+from importlib import import_module
 from itertools import starmap
 
 import numpy as np
@@ -27,6 +28,8 @@ class PhotoEncoder:
         self, settings: FeatureSettings, key_sets: Collection[Collection[str]], device: str, cores: Cores
     ) -> None:
         self.settings, self.models = settings, {}
+        if any(expert.cells for expert in settings.experts):
+            import_module("torch")  # which resamples grids; loaded by a worker, it would escape the limit on threads
         if any(ANCHORS in keys for keys in key_sets):
             self.models[ANCHORS] = load_model(detectors.REGISTRY, settings.detector, device, cores)
         for expert in settings.experts:

@@ -17,6 +17,7 @@ from PIL import Image
 from skimage import data
 from torch import Tensor, nn
 
+from arca.cache.errors import is_out_of_memory
 from arca.cache.files import file_digest, publish
 from arca.cache.settings import VisionSettings
 from arca.extract.ranks import end_with_parent
@@ -47,15 +48,20 @@ def convert(network: Network, settings: VisionSettings, folder: Path) -> None:
     path = folder / ONNX_FILE
     try:
         export(network, settings, path)
-    except (OSError, MemoryError):
-        raise
     except Exception as error:  # the exporter's and the runtime's errors share no base
+        if _may_pass(error):
+            raise
         path.unlink(missing_ok=True)
-        outcome = {"failure": f"{type(error).__name__}: {str(error).strip().splitlines()[0]}"}
+        outcome = {"failure": f"{type(error).__name__}: {str(error).strip()}".splitlines()[0]}
     else:
         outcome = {"onnx_sha256": file_digest(path)}
     record = GraphRecord(framing=network.framing, needs_float32=network.body() is None, **outcome)
     publish(folder / RECORD_FILE, record.model_dump_json(indent=1))
+
+
+def _may_pass(error: BaseException | None) -> bool:
+    """A lack of memory or disk is no fault of the model's. The exporter wraps such errors in its own."""
+    return error is not None and (isinstance(error, OSError) or is_out_of_memory(error) or _may_pass(error.__cause__))
 
 
 @torch.no_grad()

@@ -15,7 +15,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import NamedTuple, Self
 
-from filelock import FileLock
+from filelock import AcquireReturnProxy, FileLock, Timeout
 from platformdirs import user_cache_path
 from tqdm import tqdm
 
@@ -67,7 +67,7 @@ def graph_of(registry: Registry, settings: VisionSettings) -> Graph:
         folder = root / f"{settings.family.replace(':', '-')}-{key[:16]}"
         if graph := Graph.read(folder) or _convert_once(registry, settings, folder):
             if graph.record.failure:
-                raise ConversionError(graph.record.failure)
+                raise ConversionError(f"{graph.record.failure}; to try again, delete {folder}")
             return graph
     raise ConversionError("there is no folder to keep it in; name one in ARCA_GRAPHS")
 
@@ -96,7 +96,7 @@ def _convert_once(registry: Registry, settings: VisionSettings, folder: Path) ->
     source = registry.verified_path(settings)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(folder / ".lock").acquire()
+        lock = _acquire(FileLock(folder / ".lock"), settings.name)
     except OSError:
         return None
     with lock:
@@ -112,10 +112,18 @@ def _convert_once(registry: Registry, settings: VisionSettings, folder: Path) ->
         raise ConversionError(last_words)
 
 
+def _acquire(lock: FileLock, name: str) -> AcquireReturnProxy:
+    try:
+        return lock.acquire(blocking=False)
+    except Timeout:
+        logger.info(f"Waiting for another process to convert {name}.")
+        return lock.acquire()
+
+
 def _run_converter(order: tuple[object, ...], name: str) -> str:
     """Run `conversion.py`, with a clock on the screen. Returns the last line that it printed."""
     command = [sys.executable, "-P", "-m", "arca.extract.runtime.conversion"]
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     message: bytes | None = pickle.dumps(order)
     with (

@@ -16,25 +16,25 @@ from arca.extract.sources import Registry
 logger = logging.getLogger(__name__)
 
 CPU_RUNTIMES = ("openvino", "pytorch")
-# Gives each photo's results in turn: the columns of a detector's `Candidates`, or an expert's grid.
+# Gives each photo's results in turn: a detector's `Candidates` in the order of their fields, or an expert's grid.
 FrozenModel = Callable[[Sequence[Image.Image]], Iterator[Arrays]]
 
 
 def load_model(registry: Registry, settings: VisionSettings, device: str, cores: Cores) -> FrozenModel:
-    failure = None
-    if device == "cpu" and _cpu_runtime() == "openvino" and registry.family_of(settings).converts:
+    failure, is_built_in = None, registry.family_of(settings).converts
+    if device == "cpu" and _cpu_runtime() == "openvino" and is_built_in:
         from arca.extract.runtime.openvino_model import OpenVinoModel
 
         try:
             return OpenVinoModel(graph_of(registry, settings), settings, cores)
-        except ConversionError as error:
-            failure = error
+        except (ConversionError, RuntimeError) as error:  # OpenVINO raises the second for what it cannot compile
+            failure = " ".join(str(error).split())
 
     import torch
 
     from arca.extract.runtime.torch_model import TorchModel
 
-    model = TorchModel(registry.load(settings, torch.device(device)), settings, torch.device(device))
+    model = TorchModel(registry.load(settings, torch.device(device)), settings, torch.device(device), is_built_in)
     if failure:  # only now, as loading has the better message for weights that are at fault
         logger.warning(f"{settings.name} runs in PyTorch, which is slower, as it was not converted ({failure}).")
     return model

@@ -23,8 +23,9 @@ GPU_TURN = threading.Lock()  # so that one batch at a time takes the GPU's memor
 class TorchModel:
     """Photos in a row share a batch if their inputs have one shape. Padding them to it would change their features."""
 
-    def __init__(self, model: Any, settings: VisionSettings, device: torch.device) -> None:
-        self.model, self.device, self.batch_pixels = model, device, BATCH_PIXELS
+    def __init__(self, model: Any, settings: VisionSettings, device: torch.device, is_built_in: bool = True) -> None:
+        """A user's model is called through its documented method, even if it derives from a built-in one."""
+        self.model, self.device, self.is_built_in, self.batch_pixels = model, device, is_built_in, BATCH_PIXELS
         self.method = "detect" if isinstance(settings, DetectorSettings) else "feature_grid"
         self.turn: AbstractContextManager[Any] = nullcontext() if device.type == "cpu" else GPU_TURN
         if isinstance(model, Network):
@@ -47,11 +48,11 @@ class TorchModel:
                     del waiting[: len(batch)]
 
     def _input_size(self, photo: Image.Image) -> Size:
-        return self.model.framing.size(photo) if isinstance(self.model, Network) else photo.size
+        return self.model.framing.size(photo) if self.is_built_in else photo.size
 
     @torch.inference_mode()
     def _run(self, photos: Sequence[Image.Image]) -> Arrays:
-        if not isinstance(self.model, Network):
+        if not self.is_built_in:
             with self.turn:
                 return _on_host(getattr(self.model, self.method)(photos))
         inputs = self.model.framing.inputs(photos)  # resizing need not wait for the GPU

@@ -6,7 +6,10 @@ import re
 import shutil
 import sys
 import tempfile
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -15,12 +18,14 @@ import torch
 import processes
 from arca.cache import ArcaError, Cache
 from arca.extract import detectors, experts
+from arca.extract.experts.dinov2 import Dinov2
 from arca.extract.machine import Cores
 from arca.extract.presets import choose_preset
 from arca.extract.runtime import conversion, graphs, loading, openvino_model
 from arca.extract.runtime.loading import load_model
 from arca.extract.runtime.openvino_model import OpenVinoModel
 from arca.extract.runtime.torch_model import TorchModel
+from arca.extract.sources import Family
 from project import features_of, noise_photo
 
 CPU, ONE_CORE = torch.device("cpu"), Cores(1, 1)
@@ -158,6 +163,45 @@ def test_a_conversion_that_was_killed_is_tried_again(expert, own_copy, monkeypat
         patch.setattr(graphs, "_run_converter", lambda order, name: "its conversion was killed")
         assert isinstance(load_model(experts.REGISTRY, expert, "cpu", ONE_CORE), TorchModel)
     assert np.isfinite(grid_of(expert)).all()
+
+
+@pytest.mark.parametrize(
+    ("cause", "is_final"),
+    [(AssertionError(), True), (RuntimeError("can't allocate memory"), False), (OSError("disk full"), False)],
+)
+def test_only_the_models_own_fault_is_recorded(expert, tmp_path, monkeypatch, cause, is_final):
+    def fail(*_):
+        raise ValueError from cause
+
+    monkeypatch.setattr(conversion, "export", fail)
+    with nullcontext() if is_final else pytest.raises(ValueError, match=r"^$"):
+        conversion.convert(experts.REGISTRY.load(expert, CPU), expert, tmp_path)
+    assert bool(graphs.Graph.read(tmp_path)) == is_final
+
+
+def test_a_graph_that_this_cpu_cannot_compile_runs_in_pytorch(expert, own_copy, monkeypatch):
+    monkeypatch.setattr(openvino_model, "_read", Mock(side_effect=RuntimeError("no kernel")))
+    assert isinstance(load_model(experts.REGISTRY, expert, "cpu", ONE_CORE), TorchModel)
+
+
+def test_the_converter_starts_with_a_path_object_in_sys_path(monkeypatch):
+    monkeypatch.setattr(sys, "path", [*sys.path, Path("scripts")])
+    monkeypatch.setattr(graphs.subprocess, "Popen", start := Mock(side_effect=InterruptedError))
+    with pytest.raises(InterruptedError):
+        graphs._run_converter((), "model")
+    assert start.call_args.kwargs["env"]["PYTHONPATH"].endswith("scripts")
+
+
+class TwoChannels(Dinov2):
+    def feature_grid(self, photos):
+        return super().feature_grid(photos)[:, :2]
+
+
+def test_a_users_subclass_of_a_built_in_model_keeps_its_own_method(expert, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mine", SimpleNamespace(TwoChannels=TwoChannels))
+    monkeypatch.setitem(experts.REGISTRY.families, "dinov2", Family("mine:TwoChannels"))
+    ((grid,),) = load_model(experts.REGISTRY, expert, "cpu", ONE_CORE)([noise_photo(0)])
+    assert len(grid) == 2
 
 
 def test_each_thing_that_changes_a_graph_changes_its_folder(expert, own_copy, models, monkeypatch):
