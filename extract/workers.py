@@ -67,7 +67,8 @@ def compute_features(
                 failures |= outcome.failures
                 bar.update(outcome.photos)
                 if outcome.tables and demand:
-                    demand.require_space(store.folder, outcome.tables)
+                    with bar.external_write_mode():  # or its message would run on from the bar
+                        demand.require_space(store.folder, outcome.tables)
                     demand = None
                 full = unsaved_photos >= SHARD_PHOTOS or unsaved_bytes >= SHARD_BYTES
                 if full or time.perf_counter() - saved_at > SHARD_SECONDS:
