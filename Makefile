@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench demo test
+.PHONY: bench demo lint pytest test
 
 demo: .venv/installed
 	$(BIN)/arca demo --out demo
@@ -10,11 +10,15 @@ demo: .venv/installed
 bench: .venv/installed
 	$(BIN)/python benchmarks/bench.py "$(IMAGES)" "$(WORK)" $(FLAGS)
 
-test: .venv/installed
+test: lint pytest
+
+lint: .venv/installed
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	mkdir -p .typing && ln -sfn .. .typing/arca
 	$(BIN)/mypy
+
+pytest: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
 
 .venv/installed: pyproject.toml constraints.txt

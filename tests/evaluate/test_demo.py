@@ -12,6 +12,7 @@ def _few_photos(monkeypatch):
     monkeypatch.setattr(demo, "PHOTOS", {"train": 6, "val": 3})
 
 
+@pytest.mark.usefixtures("in_pytorch")
 def test_the_demo_runs_and_prints_its_commands(arca, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     result = arca("demo", "--out", "my demo")

@@ -1,6 +1,8 @@
 """A user's folder: a few photos and an annotation file, to be extracted with the tiny models."""
 
 import json
+import os
+from unittest.mock import patch
 
 import numpy as np
 from PIL import Image
@@ -60,7 +62,8 @@ class Project:
 
     def extract_grids(self, **changes):
         experts = [str(self.models[name]) for name in ("detr", "dinov2")]
-        return self.extract(**{"preset": "plaed", "experts": experts} | changes)
+        with patch.dict(os.environ, ARCA_CPU_RUNTIME="pytorch"):  # each of these models would take seconds to convert
+            return self.extract(**{"preset": "plaed", "experts": experts} | changes)
 
     def command_line(self):
         flags = [part for key, value in self.options().items() for part in (f"--{key.replace('_', '-')}", str(value))]
