@@ -9,6 +9,8 @@ import shlex
 import signal
 import sys
 import threading
+import warnings
+from collections import Counter
 from contextlib import redirect_stdout
 from io import StringIO
 from pathlib import Path
@@ -41,18 +43,41 @@ def recipe_options(command: Any) -> Any:
     return command
 
 
+class PrintableFormatter(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        from arca.cache.errors import printable_lines
+
+        return printable_lines(super().format(record))
+
+
+class Command(click.Command):
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Of an option that is given twice, click keeps the last without a word."""
+        for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
+            if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
+                if option.name in ("config", "extension", "labels", "val"):
+                    raise click.UsageError(f"{option.opts[0]} takes one file, and was given {count} times.")
+                click.echo(f"{option.opts[0]} was given {count} times, and the last counts.", err=True)
+        return super().parse_args(ctx, args)
+
+
 class Commands(click.Group):
+    command_class = Command
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)  # in the order of use
 
     def invoke(self, ctx: click.Context) -> Any:
         """Send progress to stderr, and turn what the user can fix into a message without a traceback."""
-        from arca.cache.errors import ArcaError, is_out_of_memory
+        from arca.cache.errors import ArcaError, is_out_of_memory, printable_lines
         from arca.extract.ranks import Ranks
 
         logger = logging.getLogger("arca")
         logger.handlers, logger.propagate = [logging.StreamHandler()], False
+        logger.handlers[0].setFormatter(PrintableFormatter())
         logger.setLevel(logging.INFO)
+        ctx.with_resource(warnings.catch_warnings())
+        warnings.filterwarnings("ignore", ".*could be decompression bomb")  # arca has a limit of its own
         if not Ranks.from_torchrun().leads:
             logger.setLevel(logging.ERROR)
             ctx.with_resource(redirect_stdout(StringIO()))
@@ -64,7 +89,7 @@ class Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly
         except (ArcaError, OSError) as error:
-            raise click.ClickException(str(error)) from error
+            raise click.ClickException(printable_lines(str(error))) from error
         except (MemoryError, RuntimeError) as error:
             if not is_out_of_memory(error):
                 raise
@@ -94,17 +119,23 @@ def main() -> None:
 @click.option("--expert", "experts", multiple=True, metavar="NAME", help="Describes each anchor. Repeatable.")
 @click.option("--words", metavar="NAME|FILE", help="Word vectors: a hub id, a spaCy model or a GloVe file.")
 @click.option("--spans", metavar="METHOD", help="How to find a phrase's subject: rules, parser or whole.")
+@click.option("--max-words", type=int, metavar="N", help="Cut phrases to N words, as the papers do; 0 for no cut.")
 @click.option("--top-k", type=int, metavar="K", help="Anchors kept per photo.")
 @click.option("--area-weight", type=float, metavar="POWER", help="Anchors are the best by objectness x area^POWER.")
 @click.option("--size", type=int, metavar="PIXELS", help="The long side of the detector's input.")
 @click.option("--expert-size", type=int, metavar="PIXELS", help="The same for DINOv2, CLIP and Depth Anything.")
 @click.option("--quantisation", type=click.Choice(["int8", "none"]), help="Of the original DETR and DINOv2 alone.")
-@click.option("--limit", type=int, metavar="PHOTOS", help="Take only this many photos, from all splits.")
+@click.option(
+    "--limit",
+    type=int,
+    metavar="PHOTOS",
+    help="A trial: this many photos, from all splits, beside any that are cached.",
+)
 @device_option
 def extract_features_command(experts: tuple[str, ...], **options: Any) -> None:
     """Run the frozen models once, and cache their output.
 
-    ANNOTATIONS are JSON Lines or CSV files of rows such as {"image": "1.jpg", "text": "left dog"}, or data sets as
+    ANNOTATIONS are JSON Lines, CSV or Excel files of rows such as {"image": "1.jpg", "text": "left dog"}, or data sets as
     they are published, such as RefCOCO's 'refs(unc).p'. A rerun computes only what the cache lacks.
     """
     from arca.extract import extract_features
@@ -154,7 +185,10 @@ def score_splits_command(as_json: bool, **options: Any) -> None:
 @click.option("--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: all]")
 @click.option("--out", required=True, metavar="FILE", help="The file to write.")
 @click.option(
-    "--format", "file_format", type=click.Choice(["jsonl", "csv", "coco"]), help="[default: jsonl; csv for .csv]"
+    "--format",
+    "file_format",
+    type=click.Choice(["jsonl", "json", "csv", "coco"]),
+    help="[default: by the ending of --out; coco for .zip]",
 )
 @images_option
 @extension_option
@@ -248,7 +282,7 @@ def sweep_command(
 
 @main.command("inspect")
 @click.argument("path", metavar="CACHE|RUN|ANNOTATIONS")
-@click.option("--verify", is_flag=True, help="Also check every shard of a cache, or a run's weights.")
+@click.option("--verify", is_flag=True, help="Also check every shard of a cache, or all of a run's files.")
 @json_option
 def inspect_command(as_json: bool, **options: Any) -> None:
     """Show what a cache, a run or an annotation file holds."""

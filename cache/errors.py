@@ -7,10 +7,15 @@ from difflib import get_close_matches
 from pydantic import ValidationError
 
 SHOWN = 20
+# A terminal obeys control characters, and reorders text around those of the last two ranges.
+CONTROLS = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 
 
 class ArcaError(Exception):
     """A problem that the user can fix. The message names the cause and the remedy."""
+
+    def __str__(self) -> str:
+        return printable_lines(super().__str__())
 
 
 class StorageError(ArcaError):
@@ -23,10 +28,19 @@ def is_out_of_memory(error: BaseException) -> bool:
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(is_worded_so))
 
 
+def printable(text: str) -> str:
+    """Spell out each control character, such as \\x1b, so that a terminal shows users' text and does not obey it."""
+    return CONTROLS.sub(lambda control: ascii(control[0])[1:-1], text)
+
+
+def printable_lines(text: str) -> str:
+    return "\n".join(map(printable, text.split("\n")))
+
+
 def listing(items: Sequence[object]) -> str:
     """The first few items as indented lines, to end a message with."""
     lines = [*items[:SHOWN], f"and {len(items) - SHOWN:,} more"] if len(items) > SHOWN else items
-    return "".join(f"\n  {line}" for line in lines)
+    return "".join(f"\n  {printable(str(line))}" for line in lines)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> ArcaError:

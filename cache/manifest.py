@@ -20,7 +20,7 @@ class Manifest(FolderRecord):
     FILE = "manifest.json"
     KIND = "a cache"
 
-    format_version: int = 2
+    format_version: int = 3
     store: str
     settings: FeatureSettings  # with the experts that were named last, which a fit reads by default
     earlier_experts: tuple[ExpertSettings, ...] = ()  # kept, but not computed for photos that came later

@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from http import HTTPStatus
 from itertools import count
 from pathlib import PurePosixPath
 from threading import Event, Thread
@@ -17,6 +18,7 @@ from arca.cache.errors import ArcaError, StorageError
 from arca.cache.folders import LOCK, SINGLE_FILE, ByteRange, Files, Folder
 
 HEARTBEAT_SECONDS, DEAD_AFTER_SECONDS = 1.0, 10.0
+TAKEN = (HTTPStatus.PRECONDITION_FAILED, HTTPStatus.CONFLICT)  # the file exists, or is being created just now
 
 
 class ObjectStore(Folder):
@@ -96,8 +98,8 @@ class ObjectStore(Folder):
             self._token = None
 
     def _take_lease(self, token: bytes) -> None:
-        with self._reaching(), suppress(FileExistsError):
-            return self._store.pipe_file(self._key(LOCK), token, mode="create")
+        if self._create(LOCK, token):
+            return
         seen, deadline = self._lease(), time.monotonic() + DEAD_AFTER_SECONDS
         while time.monotonic() < deadline:
             time.sleep(HEARTBEAT_SECONDS / 4)
@@ -107,7 +109,21 @@ class ObjectStore(Folder):
         time.sleep(HEARTBEAT_SECONDS)  # of two that took over together, the later one stays
         if self._lease() != token:
             raise self._in_use()
-        return None
+
+    def _create(self, name: str, content: bytes) -> bool:
+        """Write a file unless it exists, and tell which.
+
+        s3fs raises FileExistsError only for a refusal in AWS's own words, so other stores' are told by their status.
+        """
+        with self._reaching():
+            try:
+                self._store.pipe_file(self._key(name), content, mode="create")
+            except OSError as error:
+                status = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {}).get("HTTPStatusCode")
+                if isinstance(error, FileExistsError) or status in TAKEN:
+                    return False
+                raise
+        return True
 
     def _beat(self, token: bytes, stop: Event) -> None:
         for beat in count():

@@ -39,19 +39,27 @@ class FolderRecord(Record):
             cause = f"it has no {cls.FILE}" if folder.names() or Path(folder.path).exists() else "it does not exist"
             raise ArcaError(f"{folder} is not {cls.KIND}: {cause}.")
         try:
-            fields = json.loads(content)
+            fields = parse_json(content)
             version, newest = fields["format_version"], cls.newest_version()
             if version > newest:
                 raise ArcaError(f"{path} has format_version {version}, and this arca reads {newest}. Upgrade arca.")
             return cls.model_validate(fields)
         except (ValueError, KeyError, TypeError) as error:
-            cause = explain(error) if isinstance(error, ValidationError) else repr(error)
+            cause = explain(error) if isinstance(error, ValidationError) else f"{type(error).__name__}: {error}"
             raise ArcaError(f"{path} is damaged, or does not belong to {cls.KIND}: {cause}") from error
 
     def write(self, folder: PathLike | Folder) -> None:
         """Whichever version it was read from, it is written with today's fields."""
         text = self.model_copy(update={"format_version": self.newest_version()}).model_dump_json(indent=1)
         folder_at(folder).write(self.FILE, {SINGLE_FILE: f"{text}\n".encode()})
+
+
+def parse_json(content: str | bytes) -> Any:
+    """Parse a document, or raise a ValueError. Python's parser has another error for deep nesting."""
+    try:
+        return json.loads(content)
+    except RecursionError:
+        raise ValueError("it is nested too deeply") from None
 
 
 def differences(found: dict[str, Any], wanted: dict[str, Any], prefix: str = "") -> list[str]:

@@ -46,9 +46,13 @@ class ExpertSettings(VisionSettings):
 
 
 class TextSettings(ModelSettings):
-    max_tokens: int
+    max_tokens: int  # the words of a phrase that are read; 0 for all
     spans: str  # rules, whole, or a parser and its version
     states: bool = False  # whether the language model's token states are kept
+
+    def identity(self) -> dict[str, Any]:
+        """A run cuts phrases to its own limit as it reads them. Only token states depend on where the cache cut."""
+        return {key: value for key, value in super().identity().items() if key != "max_tokens" or self.states}
 
 
 class FeatureSettings(Record):

@@ -8,7 +8,7 @@ Dimensions, here and throughout the package:
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 import numpy as np
@@ -18,6 +18,7 @@ from arca.cache.settings import ANCHORS, EXPERT, GRID, STATES
 TRAIN, VAL = "train", "val"
 PADDING = 0
 NO_CLASS = -1
+FINGERPRINT_SIDE = 12
 COLOURS = ("black", "white", "gray", "red", "orange", "yellow", "green", "blue", "purple", "pink", "brown", "tan")
 REGIONS = ("core", "torso", "legs", "head")  # the last three are where a person's would be
 
@@ -67,6 +68,12 @@ class Photos(Table):
     ids: np.ndarray  # [P] from the file's bytes, so a renamed or copied photo keeps its features
     sizes: np.ndarray  # [P, 2] width and height, as displayed
     stamps: np.ndarray  # [P, 4] the file's length, two dates, and whether EXIF applies; these spare hashing it again
+    fingerprints: np.ndarray = field(default_factory=lambda: np.empty(0))  # [P, 12, 12] int8; zeros where unknown
+
+    def __post_init__(self) -> None:
+        if not self.fingerprints.size:  # formats 1 and 2 have none
+            unknown = np.zeros((len(self), FINGERPRINT_SIDE, FINGERPRINT_SIDE), np.int8)
+            object.__setattr__(self, "fingerprints", unknown)
 
 
 @dataclass(frozen=True)
@@ -97,6 +104,13 @@ class Expressions(Table):
     @property
     def has_true_box(self) -> np.ndarray:
         return ~np.isnan(self.boxes_xyxy[:, 0]) & np.isnan(self.box_scores)
+
+    def cut_to(self, limit: int) -> Self:
+        """Keep the first `limit` words of each phrase, or all for 0. A subject beyond them becomes the whole phrase."""
+        if not 0 < limit < self.tokens.shape[1]:
+            return self
+        spans = np.where(self.subject_spans[:, :1] < limit, self.subject_spans.clip(max=limit), (0, limit))
+        return replace(self, tokens=self.tokens[:, :limit], subject_spans=spans)
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,12 @@ from typing import NamedTuple
 from PIL import Image, ImageOps
 from skimage import data
 
-from arca.cache.files import publish
+from arca.cache.files import digest, publish
 from arca.cache.folders import DiskFolder
 from arca.extract.annotations import read_annotations
 from arca.extract.devices import pick_device
-from arca.train.runs import CODE_SHA256
+from arca.train.code_digest import code_digest
+from arca.train.recipes import RECIPES
 
 ABOUT = "about-arca-demo.txt"  # also marks the folder as ours
 CREDITS = """The photos here are collages of these, which come with scikit-image:
@@ -50,7 +51,8 @@ def prepare_demo(folder: Path, device: str | None = None) -> list[list[str]]:
     example = rows[-1].image
     phrases = [row.text for row in rows if row.image == example]
     # Named after the code, so that the demo runs again in the same folder after an upgrade.
-    cache, run = folder / "cache", folder / f"run-{CODE_SHA256[:6]}"
+    version = digest([code_digest(recipe := RECIPES["default"]), recipe.model_dump_json()])
+    cache, run = folder / "cache", folder / f"run-{version[:6]}"
     commands: list[list[object]] = [
         ["extract-features", annotations, "--images", photos, "--out", cache],
         ["fit", cache, "--out", run, "--epochs", EPOCHS],

@@ -16,6 +16,7 @@ from arca.cache.boxes import iou, xywh_to_xyxy
 from arca.cache.files import publish
 from arca.evaluate.findings import Grounding
 from arca.evaluate.grounder import EncodedPhoto
+from arca.extract.photo_formats import opened
 from arca.extract.runtime.framing import fitted_size
 
 PALETTE = ("#e0262d", "#1668dc", "#b25f00", "#8b3fd1", "#007f8c", "#c2187a")  # green is kept for the truth
@@ -79,7 +80,7 @@ def _legible(text: str, glyphs: Container[int]) -> str | None:
 
 
 def _is_drawing(path: Path) -> bool:
-    with suppress(OSError), Image.open(path) as image:
+    with suppress(OSError, Image.DecompressionBombError), path.open("rb") as file, opened(file) as image:
         return image.info.get("comment") in (MARK, MARK.encode())
     return path.is_file() and not path.stat().st_size
 

@@ -2,21 +2,32 @@
 
 from typing import Any
 
+import numpy as np
+
 from arca.cache import Cache
 from arca.cache.settings import DetectorSettings
 from arca.cache.tables import Expressions, Photos
-from arca.extract.coco import CLASSES, coco_id
+from arca.extract.coco import CLASSES, coco_class, coco_id
 from arca.extract.detectors.yolo_files import REFCLIP
+from arca.extract.fingerprints import are_known, have_near_duplicates
 from arca.train.runs import Run
 
 REFCOCO = ("refcoco", "refcoco+", "refcocog")
 
 
 def exposure(cache: Cache, rows: Expressions, run: Run) -> dict[str, Any]:
-    photos = cache.photos_of(rows)[0]
+    photos, (trained_ids, fingerprints) = cache.photos_of(rows)[0], run.train_photos()
+    if not are_known(fingerprints).all():  # an older run has none, but the cache may have its photos
+        in_cache = dict(zip(cache.photos.ids.tolist(), cache.photos.fingerprints, strict=True))
+        fingerprints = np.stack(list(map(in_cache.get, trained_ids, fingerprints)))
+    trained = set(trained_ids)
+    is_same = np.array([photo_id in trained for photo_id in photos.ids.tolist()], bool)
+    is_near = have_near_duplicates(photos.fingerprints, fingerprints) & ~is_same
+    all_compared = are_known(fingerprints).all() and are_known(photos.fingerprints).all()
     return {
         "photos": len(photos),
-        "photos_trained_on": len(run.photo_ids().intersection(photos.ids.tolist())),
+        "photos_trained_on": int((is_same | is_near).sum()),
+        "near_duplicates": int(is_near.sum()) if all_compared or is_near.any() else None,
         "detector_trained_on_photos": _detector_saw(run.record.features.detector, rows, photos),
     }
 
@@ -28,5 +39,4 @@ def _detector_saw(detector: DetectorSettings, rows: Expressions, photos: Photos)
         return None
     if detector.family == REFCLIP:  # trained without their official val and test photos
         return False if set(rows.splits.tolist()) <= {"val", "test", "testA", "testB"} else None
-    # Copies of COCO's list differ in a few names, such as sofa for couch.
-    return len(set(CLASSES) & set(detector.classes)) > 0.8 * len(CLASSES) or None
+    return len(set(CLASSES).intersection(map(coco_class, detector.classes))) > 0.8 * len(CLASSES) or None

@@ -1,13 +1,16 @@
 """A run on new photos and phrases. Both go through extraction's own code, so it picks the boxes that `label` would."""
 
+import logging
 import os
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import overload
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageFile
 
 from arca.cache import ArcaError
 from arca.cache.boxes import xyxy_to_xywh
@@ -22,8 +25,8 @@ from arca.extract.devices import pick_device
 from arca.extract.encoder import PhotoEncoder
 from arca.extract.expressions import expressions_of
 from arca.extract.machine import Cores
-from arca.extract.photos import as_displayed, load_surveyed
-from arca.extract.survey import survey_photo
+from arca.extract.models import naming_all_missing
+from arca.extract.photos import DECODED_SIDE, Decoded, as_displayed, decode, reading
 from arca.extract.text import vectors
 from arca.extract.text.spans import SubjectFinder
 from arca.extract.text.tokens import WORD, character_span, split_words, tokenize
@@ -32,6 +35,11 @@ from arca.train.examples import Material
 from arca.train.heads import examples_of, fine_tunes
 from arca.train.recipes import PlaedRecipe
 from arca.train.runs import Run
+
+logger = logging.getLogger(__name__)
+
+UNNAMED = "The image"
+PILLOW_TURN = threading.Lock()  # threads may share an image, and Pillow decodes it on first use
 
 
 @dataclass(frozen=True)
@@ -50,26 +58,27 @@ Photo = PathLike | Image.Image | np.ndarray | EncodedPhoto
 
 
 class Grounder:
-    """Loads a run and its frozen models once. Call it with a photo, and a phrase or several."""
+    """Loads a run and its frozen models once. Call it with a photo, and a phrase or several. Threads may share it."""
 
     def __init__(self, run: PathLike, *, extension: PathLike | None = None, device: str | None = None) -> None:
         fitted, self.device = Run(run), pick_device(device)
-        self.model, self.features = fitted.load_model(self.device, extension), fitted.models()
-        parser = fitted.path / PARSER_FOLDER
-        self._subjects = SubjectFinder(self.features.text.spans, parser if parser.is_dir() else None)
-        self._words = vectors.REGISTRY.load(self.features.text)
-        self._trained_words = number_words(fitted.record.vocabulary)
-        recipe, self._keys = self.model.recipe, [ANCHORS, *(each.key for each in self.features.experts)]
-        where = str(self.device), Cores.for_one_photo()
-        self._encoder = None if fine_tunes(recipe) else PhotoEncoder(self.features, [self._keys], *where)
+        self.features, recipe = fitted.models(), fitted.record.recipe
+        self._keys = [ANCHORS, *(each.key for each in self.features.experts)]
+        parser, where = fitted.path / PARSER_FOLDER, (str(self.device), Cores.for_one_photo())
+        with naming_all_missing(self.features):
+            self.model = fitted.load_model(self.device, extension)
+            self._subjects = SubjectFinder(self.features.text.spans, parser if parser.is_dir() else None)
+            self._words = vectors.REGISTRY.load(self.features.text)
+            self._encoder = None if fine_tunes(recipe) else PhotoEncoder(self.features, [self._keys], *where)
         self._language = None
         if isinstance(recipe, PlaedRecipe) and not recipe.fine_tune:
             from arca.extract.text.language_model import LanguageModel  # transformers takes seconds to load
 
             self._language = LanguageModel(self.features.text, self.device)
-        self._long_side = recipe.photo_size if isinstance(recipe, PlaedRecipe) and recipe.fine_tune else 0
-        self._last: EncodedPhoto | None = None
-        self._last_file: Photos | None = None
+        self._trained_words, self._max_words = number_words(fitted.record.vocabulary), fitted.record.max_words
+        own_side = recipe.photo_size if isinstance(recipe, PlaedRecipe) and recipe.fine_tune else 0
+        self._long_side = max(own_side or self.features.detector.size, DECODED_SIDE)
+        self._of_thread, self._parser_turn = threading.local(), threading.Lock()
 
     @overload
     def __call__(self, photo: Photo, phrases: str) -> Grounding: ...  # type: ignore[overload-overlap]
@@ -79,41 +88,58 @@ class Grounder:
         if isinstance(phrases, str):
             return self(photo, [phrases])[0]
         require_words(phrases := list(phrases))
+        for text in phrases:
+            if 0 < self._max_words < len(words := split_words(text)):
+                unread = " ".join(words[self._max_words :])
+                logger.warning(f"A phrase is cut, as this run reads only {self._max_words} words. It ignores: {unread}")
         return self._ground(self.encode(photo), phrases) if phrases else []
 
     def encode(self, photo: Photo) -> EncodedPhoto:
-        """The slow part. The last photo is remembered by its content, so only those who juggle several need this."""
+        """The slow part. Each thread's last photo is remembered by its content, so few callers need this."""
         if not isinstance(photo, str | os.PathLike | Image.Image | np.ndarray | EncodedPhoto):
             raise ArcaError(f"A photo should be a path, a PIL image or an array, not {type(photo).__name__}.")
         if isinstance(photo, EncodedPhoto):
             if photo.features != self.features or (self._encoder and not photo.anchors):
                 raise ArcaError("This photo was encoded for a run with other frozen models. Encode it again.")
             return photo
-        if isinstance(photo, Image.Image | np.ndarray):
-            image = as_displayed(photo if isinstance(photo, Image.Image) else _from_array(photo))
-            photo_id = strings([digest([str(image.size), image.tobytes()])])
-            photos = Photos(strings(["the photo"]), photo_id, np.array([image.size]), np.zeros((1, 0)))
-            return self._remembered(photos) or self._encode(photos, image)
-        self._last_file = photos = survey_photo(Path(photo), self._last_file)
-        size = self._long_side or self.features.detector.size
-        return self._remembered(photos) or self._encode(photos, load_surveyed(photos, 0, Path(), size))
+        if isinstance(photo, np.ndarray):
+            return self._encode_pixels(as_displayed(_from_array(photo)))
+        if not isinstance(photo, Image.Image):
+            with reading(photo):
+                content = Path(photo).read_bytes()
+            return self._encode_file(str(photo), content)
+        with PILLOW_TURN, reading(UNNAMED):
+            source = _unread_file(photo) or as_displayed(photo)
+        return self._encode_file(UNNAMED, source) if isinstance(source, bytes) else self._encode_pixels(source)
 
-    def _remembered(self, photos: Photos) -> EncodedPhoto | None:
-        last = self._last
-        return last if last and last.entry.ids[0] == photos.ids[0] else None
+    def _encode_file(self, name: str, content: bytes) -> EncodedPhoto:
+        return self._encode(name, digest([content]), lambda: decode(BytesIO(content), self._long_side))
 
-    def _encode(self, photos: Photos, image: Image.Image) -> EncodedPhoto:
+    def _encode_pixels(self, image: Image.Image) -> EncodedPhoto:
+        if not min(image.size):
+            raise ArcaError("The image has no pixels.")
+        return self._encode(UNNAMED, digest([str(image.size), image.tobytes()]), lambda: Decoded(image, image.size, ""))
+
+    def _encode(self, name: str, photo_id: str, decoded: Callable[[], Decoded]) -> EncodedPhoto:
+        last: EncodedPhoto | None = getattr(self._of_thread, "last", None)
+        if last and last.entry.ids[0] == photo_id:
+            return last
+        with reading(name):
+            image, size, _ = decoded()
+        photos = Photos(strings([ascii(name)]), strings([photo_id]), np.array([size]), np.zeros((1, 0)))
         tables = self._encoder(self._keys, photos, [image]) if self._encoder else {}
-        anchors, (width, height) = tables.pop(ANCHORS, None), photos.sizes[0].tolist()
+        anchors = tables.pop(ANCHORS, None)
         assert anchors is None or isinstance(anchors, Anchors)
-        self._last = EncodedPhoto(image, (width, height), photos, anchors, list(tables.values()), self.features)
-        return self._last
+        self._of_thread.last = encoded = EncodedPhoto(
+            image, size, photos, anchors, list(tables.values()), self.features
+        )
+        return encoded
 
     def _ground(self, photo: EncodedPhoto, texts: Sequence[str]) -> list[Grounding]:
         examples = examples_of(self._material(photo, texts), self.model.recipe, self._trained_words, self.device)
         found, groundings = ground(self.model, examples), []
         for row, (text, things) in enumerate(zip(texts, self._candidates(photo, found), strict=True)):
-            best, *others = (things[each] for each in np.argsort(-found.chances[row], kind="stable").tolist() or [0])
+            best, *others = (things[each] for each in found.ranking[row].tolist() or [0])
             grounding = Grounding(
                 **vars(best),
                 text=text,
@@ -136,8 +162,10 @@ class Grounder:
 
     def _material(self, photo: EncodedPhoto, texts: Sequence[str]) -> Material:
         phrases, rows = tokenize(texts, self.features.text.max_tokens), [Row("", "photo", text) for text in texts]
+        with self._parser_turn:
+            subject_spans = self._subjects(phrases.phrases)
         return Material(
-            rows=expressions_of(rows, ["photo"], phrases.tokens, self._subjects(phrases.phrases)),
+            rows=expressions_of(rows, ["photo"], phrases.tokens, subject_spans),
             photo_of_row=np.zeros(len(texts), int),
             photos=photo.entry,
             words=Words(strings(phrases.vocabulary), self._words.vectors(phrases.vocabulary)),
@@ -160,6 +188,17 @@ def require_words(phrases: Sequence[str]) -> None:
             raise ArcaError(f"The phrase {text!r} has no word in it.")
         if text.encode(errors="replace").decode() != text:
             raise ArcaError(f"The phrase {text!a} is not UTF-8.")
+
+
+def _unread_file(image: Image.Image) -> bytes | None:
+    """The file of an image that is just as `Image.open` gave it. Decoded here, it equals its path to the last bit."""
+    if not (isinstance(image, ImageFile.ImageFile) and image.tile and image.fp) or image.tell() or image.decoderconfig:
+        return None
+    place = image.fp.tell()
+    image.fp.seek(0)
+    content = image.fp.read()
+    image.fp.seek(place)
+    return content
 
 
 def _from_array(array: np.ndarray) -> Image.Image:

@@ -7,19 +7,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from arca.cache import Cache
+from arca.cache import ArcaError, Cache
 from arca.cache.boxes import fit_into_photo
 from arca.cache.files import PathLike
 from arca.cache.tables import Expressions
 from arca.extract.devices import fast_precision
 from arca.train.data import AnchorExamples, Batch, number_words
 from arca.train.examples import Material, in_batches
-from arca.train.heads import AnyExamples, Head, examples_of, photo_folder
+from arca.train.heads import AnyExamples, Head, examples_of, fine_tunes, photo_folder
 from arca.train.model import Arca
-from arca.train.model.inference import anchor_scores
+from arca.train.model.inference import anchor_ranking, anchor_scores
 from arca.train.plaed.data import GridBatch, LivePhotos
 from arca.train.plaed.model import Plaed
-from arca.train.runs import RunRecord
+from arca.train.runs import Run, RunRecord
 
 BATCH, BATCH_OF_PHOTOS = 128, 16
 UNRELATED = -1
@@ -30,10 +30,11 @@ class Predictions(NamedTuple):
     confidence: np.ndarray  # [B] from 0 to 1
     related: np.ndarray  # [B] the other anchor of the likeliest one's strongest pair; UNRELATED without pairs
     chances: np.ndarray  # [B, K] a softmax over Eq. 15's scores; K is 0 for PLAED
+    ranking: np.ndarray  # [B, K] the anchors, likeliest first
 
     @property
     def anchors(self) -> np.ndarray:
-        return self.chances.argmax(1)
+        return self.ranking[:, 0]
 
     @property
     def scores(self) -> np.ndarray:
@@ -45,8 +46,16 @@ def examples_for(
 ) -> AnyExamples:
     """A run that fine-tunes reads photos: from `images`, or else from where it was fitted on them."""
     folder = photo_folder(record.recipe, images or record.images)
-    material = Material.from_cache(cache, rows, record.features.experts, folder)
+    material = Material.from_cache(cache, rows.cut_to(record.features.text.max_tokens), record.features.experts, folder)
     return examples_of(material, record.recipe, number_words(record.vocabulary), device)
+
+
+def require_use_for_images(run: Run, images: PathLike | None) -> None:
+    if images and not fine_tunes(run.record.recipe):
+        raise ArcaError(
+            f"{run.path} reads a cache alone, so --images would be ignored. For other photos, run extract-features on "
+            "them with their phrases, and name that cache after the run."
+        )
 
 
 @torch.inference_mode()
@@ -67,13 +76,15 @@ def ground(model: Head, examples: AnyExamples, *, exact: bool = True) -> Predict
 def _choose_anchors(model: Arca, batch: Batch) -> tuple[Tensor, ...]:
     own = model(batch).photos(batch.own_photo).photo_by_photo()
     chances = anchor_scores(own, model.recipe).softmax(1)
-    confidence, chosen = chances.max(1)
-    return batch.scenes.boxes_xyxy[batch.own_photo, chosen], confidence, _partners(own.relation, chosen), chances
+    ranking = anchor_ranking(own, model.recipe)
+    chosen = ranking[:, 0]
+    boxes_xyxy = batch.scenes.boxes_xyxy[batch.own_photo, chosen]
+    return boxes_xyxy, chances.amax(1), _partners(own.relation, chosen), chances, ranking
 
 
 def _regress_boxes(model: Plaed, batch: GridBatch) -> tuple[Tensor, ...]:
     boxes_xyxy, confidence, _, _ = model(batch)
-    return boxes_xyxy, confidence, torch.full_like(batch.own_photo, UNRELATED), boxes_xyxy[:, :0]
+    return boxes_xyxy, confidence, torch.full_like(batch.own_photo, UNRELATED), boxes_xyxy[:, :0], boxes_xyxy[:, :0]
 
 
 def _partners(pairs: Tensor | None, anchors: Tensor) -> Tensor:

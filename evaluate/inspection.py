@@ -15,12 +15,13 @@ from arca.cache.tables import strings
 from arca.evaluate.metrics import covered, percent
 from arca.extract.annotations import read_annotations
 from arca.extract.annotations.recognition import NoDatasetError, files_at
+from arca.extract.text.tokens import warn_of_cuts
 
 PIECE = 10_000  # rows at a time; each is compared with all K anchors
 
 
 def inspect(path: PathLike, *, verify: bool = False) -> dict[str, Any]:
-    """What a cache, a run or an annotation file holds. `verify` also reads every shard, or the weights."""
+    """What a cache, a run or an annotation file holds. `verify` also reads every shard, or all files of a run."""
     if is_url(path) or Manifest.is_in(path):
         return _cache(path, verify)
     path = Path(path)
@@ -35,7 +36,7 @@ def inspect(path: PathLike, *, verify: bool = False) -> dict[str, Any]:
         files = files_at(path)
     except NoDatasetError as error:
         raise ArcaError(f"{path} is no cache, run or annotation file, and no data set's folder.") from error
-    return _annotations(files)
+    return _annotations(files) | ({"verified": True} if verify else {})  # reading checks every row
 
 
 def _cache(path: PathLike, verify: bool) -> dict[str, Any]:
@@ -61,6 +62,7 @@ def _cache(path: PathLike, verify: bool) -> dict[str, Any]:
 
 def _cached_splits(cache: Cache) -> dict[str, Any]:
     rows = cache.expressions
+    warn_of_cuts(rows, cache.settings.text.max_tokens, cache.path)
     photos, photo_of_row = cache.photos_of(rows)
     anchors_xyxy, pieces = (
         cache.stored_anchors(photos.ids).boxes_xyxy,
@@ -96,10 +98,23 @@ def _counts(splits: np.ndarray, photos: np.ndarray, has_phrase: np.ndarray, has_
 
 
 def _run(path: Path, verify: bool) -> dict[str, Any]:
-    from arca.train.runs import Run
+    from arca.extract.models import verify_models
+    from arca.train.runs import METRICS, WITHIN_RUN, Run
 
     run = Run(path)
     if verify:
         run.weights()
+        run.train_photos()
+        if (path / METRICS).is_file() and len(run.metrics()) != run.record.recipe.epochs:
+            raise ArcaError(f"{path / METRICS} is cut off. The run works without it.")
+        if run.record.features.detector.source.startswith(WITHIN_RUN):  # an export
+            verify_models(run.models())
     record = run.record.model_dump(mode="json", exclude={"vocabulary", "widths"})
-    return {"kind": "run", "finished": run.finished, "verified": verify, **record, "metrics": run.metrics()}
+    return {
+        "kind": "run",
+        "finished": run.finished,
+        "verified": verify,
+        "max_words": run.record.max_words or None,
+        **record,
+        "metrics": run.metrics(),
+    }

@@ -2,8 +2,10 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from io import BytesIO
 from pathlib import Path
 from typing import Any
+from zipfile import ZIP_DEFLATED, ZipFile
 
 from arca.cache.errors import ArcaError, unknown
 from arca.cache.files import publish
@@ -16,6 +18,10 @@ Sizes = Mapping[str, Sequence[int]]  # each photo's width and height
 
 def write_json_lines(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
     publish(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in labels))
+
+
+def write_json(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
+    publish(path, "[\n" + ",\n".join(json.dumps(row, ensure_ascii=False) for row in labels) + "\n]\n")
 
 
 def write_table(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
@@ -36,19 +42,38 @@ def write_coco(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
     info = {"description": "Boxes predicted by arca"}
     categories = [{"id": 1, "name": "referent", "supercategory": ""}]
     content = {"info": info, "licenses": [], "categories": categories, "images": images, "annotations": annotations}
-    publish(path, json.dumps(content))
+    publish(path, _zipped(json.dumps(content)) if path.suffix.lower() == ".zip" else json.dumps(content))
 
 
-WRITERS = {"jsonl": write_json_lines, "csv": write_table, "coco": write_coco}
+def _zipped(coco: str) -> bytes:
+    """In the layout that CVAT and datumaro import."""
+    with ZipFile(content := BytesIO(), "w", ZIP_DEFLATED) as archive:
+        archive.writestr("annotations/instances_default.json", coco)
+    return content.getvalue()
+
+
+WRITERS = {"jsonl": write_json_lines, "json": write_json, "csv": write_table, "coco": write_coco}
+FORMATS_BY_SUFFIX = {  # the first is the default
+    **dict.fromkeys(["", ".txt"], ("jsonl", "json", "csv", "coco")),
+    **dict.fromkeys([".jsonl", ".ndjson"], ("jsonl",)),
+    ".json": ("json", "coco", "jsonl"),
+    ".csv": ("csv",),
+    ".zip": ("coco",),
+}
+OTHER_PROGRAMS_SUFFIXES = {".gz", ".ods", ".parquet", ".tsv", ".xls", ".xlsx", ".xml", ".yaml", ".yml"}
 
 
 def choose_format(path: Path, name: str | None) -> str:
-    name = name or ("csv" if path.suffix.lower() == ".csv" else "jsonl")
-    if name not in WRITERS:
+    """A file must be what its name says, or the next program will refuse or misread it."""
+    if name and name not in WRITERS:
         raise unknown("format", name, WRITERS)
-    if name == "csv" and path.suffix.lower() in (".json", ".jsonl"):
-        raise ArcaError(f"{path} is no name for a CSV file.")
-    return name
+    suffix = path.suffix.lower()
+    fitting = FORMATS_BY_SUFFIX.get(suffix, (name,) if name and suffix not in OTHER_PROGRAMS_SUFFIXES else ())
+    if not fitting:
+        raise ArcaError(f"label writes no {suffix} files. End --out in .jsonl, .json, .zip or, for Excel, .csv.")
+    if name and name not in fitting:
+        raise ArcaError(f"{path} is no name for a {name.upper()} file.")
+    return name or fitting[0]
 
 
 def require_replaceable(path: Path) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from arca.cache import ArcaError
 from arca.cache.boxes import xyxy_to_xywh
 from arca.cache.files import PathLike, local_path
-from arca.evaluate.grounding import examples_for, ground
+from arca.evaluate.grounding import examples_for, ground, require_use_for_images
 from arca.evaluate.label_files import WRITERS, choose_format, require_replaceable
 from arca.extract.annotations.corrections import seal
 from arca.extract.devices import pick_device
@@ -29,18 +29,20 @@ def label(
 ) -> Path:
     """Write the rows of these splits (all by default), each with its predicted box and a score.
 
-    `file_format` is jsonl, csv or coco. By default it is csv for a .csv file, and else jsonl.
+    `file_format` is jsonl, json, csv or coco. By default it follows the ending of `out`, and a .zip is COCO for CVAT.
     `images` is for a fine-tuned run, if the photos are not where they were during its fit.
     """
     out, where, fitted = local_path(out), pick_device(device), Run(run)
     write = WRITERS[choose_format(out, file_format)]
     require_replaceable(out)
+    require_use_for_images(fitted, images)
     model, source = fitted.load_model(where, extension), fitted.open_cache(cache)
     rows = source.select(splits)
     if not (rows := rows.take(rows.has_phrase)):
         raise ArcaError(
             f"{source.path} has no phrases on readable photos to label. Run extract-features with an annotation file."
         )
+    fitted.warn_of_cuts(source, rows)
     predictions = ground(model, examples_for(fitted.record, source, rows, where, images))
     columns = {
         "image": source.photos.names[rows.photos].tolist(),

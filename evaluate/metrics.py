@@ -57,3 +57,7 @@ def interval(right: np.ndarray, photos: np.ndarray) -> list[float] | None:
 
 def percent(values: np.ndarray) -> float:
     return round(100 * float(values.mean()), 2)
+
+
+def describe_unchanged(split: str, share: float) -> str:
+    return f"{split}: {share:.3g}% of the true boxes are predictions that were left unchanged, which flatters a score."

@@ -1,5 +1,6 @@
 """The `predict` command."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,7 +10,10 @@ from arca.cache import ArcaError
 from arca.cache.files import PathLike
 from arca.evaluate.drawing import draw, require_drawable, save_drawing
 from arca.evaluate.grounder import Grounder, require_words
-from arca.extract.survey import survey_photo
+from arca.extract.photo_formats import opened
+from arca.extract.photos import reading
+
+logger = logging.getLogger(__name__)
 
 
 def predict(
@@ -27,12 +31,15 @@ def predict(
     if top < 1:
         raise ArcaError(f"--top should be at least 1, not {top}.")
     require_words(phrases)
-    survey_photo(Path(photo))
+    with reading(photo), Path(photo).open("rb") as file, opened(file):  # before the models load
+        pass
     if draw_to:
         require_drawable(Path(draw_to), Path(photo))
     grounder = Grounder(run, extension=extension, device=device)
     encoded = grounder.encode(photo)
     groundings = grounder(encoded, phrases)
+    if groundings and top > (most := 1 + len(groundings[0].alternatives)):
+        logger.warning(f"--top is {top}, but this run gives at most {most} for a phrase.")
     if draw_to:
         save_drawing(draw(encoded, groundings, top), Path(draw_to))
     return [

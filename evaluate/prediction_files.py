@@ -13,14 +13,19 @@ from arca.cache.errors import listing
 from arca.cache.files import PathLike
 from arca.cache.manifest import Manifest
 from arca.cache.tables import Expressions
-from arca.evaluate.metrics import Outcomes
+from arca.evaluate.metrics import Outcomes, percent
 from arca.evaluate.truth import scorable_rows
 from arca.extract.annotations import read_annotations
 from arca.extract.annotations.recognition import read_file
+from arca.extract.box_units import require_pixels
 from arca.extract.expressions import expressions_of
 from arca.extract.matching import match_boxes
+from arca.extract.true_boxes import MAX_OVERHANG
+from arca.extract.uncorrected import are_unchanged
 
 logger = logging.getLogger(__name__)
+
+FEW = 2  # boxes that may run far off their photo by a model's own fault
 
 
 def score_predictions(
@@ -38,11 +43,27 @@ def score_predictions(
     found = ~np.isnan(boxes_xyxy[:, 0])
     if not found.any():
         raise ArcaError(f"No row of {path} has a bbox, and the image and text of a row to score in {truth}.")
+    # Where a photo's size is not known, it is at least as large as its boxes reach.
+    reach = np.fmax(boxes_xyxy[:, 2:], rows.boxes_xyxy[:, 2:])
+    photo_sizes = np.array(
+        [sizes[photo] or least for photo, least in zip(rows.photos.tolist(), reach.tolist(), strict=True)]
+    )
+    require_pixels(boxes_xyxy, photo_sizes, path)
+    require_pixels(rows.boxes_xyxy, photo_sizes, truth)
+    if (outside := (boxes_xyxy[:, 2:] > (1 + MAX_OVERHANG) * photo_sizes).any(1).sum()) > max(FEW, found.sum() / 4):
+        raise ArcaError(
+            f"{outside:,} of {found.sum():,} boxes in {path} do not fit their photo. "
+            "Give x, y, width, height in its pixels."
+        )
     scored = np.isin(rows.splits.tolist(), rows.splits[found].tolist()) | bool(splits)
     if missing := (scored & ~found).sum():
         logger.warning(f"{missing:,} of {scored.sum():,} phrases have no prediction in {path}, and count as misses.")
     outcomes = Outcomes(overlaps(boxes_xyxy, rows.boxes_xyxy), rows.photos, None).take(scored)
-    return {"splits": outcomes.by_split(rows.splits[scored], rows.datasets[scored])}
+    scores = outcomes.by_split(rows.splits[scored], rows.datasets[scored])
+    for split in scores:
+        own = rows.splits == split
+        scores[split]["unchanged"] = percent(are_unchanged(rows.boxes_xyxy[own], boxes_xyxy[own, None]))
+    return {"splits": scores}
 
 
 def _read_truth(path: PathLike) -> tuple[Expressions, list[str], list[Any]]:

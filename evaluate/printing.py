@@ -8,6 +8,9 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from arca.cache.errors import printable
+from arca.evaluate.metrics import describe_unchanged
+
 
 def print_scores(scores: Mapping[str, Any]) -> None:
     rows = []
@@ -18,6 +21,9 @@ def print_scores(scores: Mapping[str, Any]) -> None:
             strict = part["accuracy_at_75"], part["accuracy_at_90"], part["mean_iou"], part["recall_at_k"]
             rows.append([split, dataset, part["expressions"], part["accuracy"], interval, *strict])
     _print_table(["split", "data set"], ["phrases", "accuracy", "95%", "@.75", "@.9", "mIoU", "recall@K"], rows)
+    for split, overall in scores["splits"].items():
+        if overall["unchanged"]:
+            _print_line(describe_unchanged(split, overall["unchanged"]))
     if "boxes_trained_on" in scores:  # of a run
         _print_exposure(scores)
 
@@ -29,15 +35,17 @@ def _print_exposure(scores: Mapping[str, Any]) -> None:
             False: ". The detector saw none, if this is the official split",
             None: "",
         }
-        _console().print(
-            f"{split}: the run was trained on {seen['photos_trained_on']:,} of its {seen['photos']:,} photos"
-            f"{by_detector[seen['detector_trained_on_photos']]}.",
-            soft_wrap=True,
+        near = f", counting {seen['near_duplicates']:,} near-duplicates" if seen["near_duplicates"] else ""
+        _print_line(
+            f"{split}: the run was trained on {seen['photos_trained_on']:,} of its {seen['photos']:,} photos{near}"
+            f"{by_detector[seen['detector_trained_on_photos']]}."
         )
+        if seen["near_duplicates"] is None:
+            _print_line(f"{split}: to count near-duplicates too, run extract-features again, with the train rows.")
         if unreadable := seen["on_unreadable_photos"]:
-            _console().print(f"{split}: {unreadable:,} phrases on photos that could not be decoded count as misses.")
+            _print_line(f"{split}: {unreadable:,} phrases on photos that could not be decoded count as misses.")
     if boxes := scores["boxes_trained_on"]:
-        _console().print(f"Not weakly supervised: the run was trained on {boxes:,} annotated boxes.")
+        _print_line(f"Not weakly supervised: the run was trained on {boxes:,} annotated boxes.")
 
 
 def print_predictions(predictions: Sequence[Mapping[str, Any]]) -> None:
@@ -58,9 +66,9 @@ def print_sweep(result: Mapping[str, Any]) -> None:
         note = row["note"] or (f"trained on {row['boxes_trained_on']:,} boxes" if row["boxes_trained_on"] else "")
         rows.append([*labels, *(_with_spread(row.get(metric)) for metric in metrics), row["seeds"], note])
     _print_table(keys, [*metrics, "seeds", ""], rows)
-    _console().print(
-        f"Ranked by {result['ranked_by']}. The spread is the standard deviation over seeds.", soft_wrap=True
-    )
+    _print_line(f"Ranked by {result['ranked_by']}. The spread is the standard deviation over seeds.")
+    if result["unchanged"]:
+        _print_line(describe_unchanged("val", result["unchanged"]))
     if splits := result.get("splits"):
         _print_table(["data set", "split"], ["accuracy"], ([r["dataset"], r["split"], _with_spread(r)] for r in splits))
 
@@ -85,7 +93,7 @@ def print_inspection(found: Mapping[str, Any]) -> None:
     grid.add_column(style="bold")
     grid.add_column(overflow="fold")
     for key, value in facts.items():
-        grid.add_row(key, _cell(value))
+        grid.add_row(printable(key), _cell(value))
     _console().print(grid)
     if splits := found.get("splits"):
         figures = [name.replace("recall_at_k", "recall@K") for name in next(iter(splits.values()))]
@@ -106,7 +114,7 @@ def _setting(key: str, value: Any) -> str:
 def _print_table(labels: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
     for name in [*labels, *figures]:
-        table.add_column(name, justify="left" if name in labels else "right", overflow="fold")
+        table.add_column(printable(name), justify="left" if name in labels else "right", overflow="fold")
     for row in rows:
         table.add_row(*map(_cell, row))
     _console().print(table)
@@ -121,10 +129,14 @@ def _cell(value: Any) -> str:
         case int():
             return f"{value:,}"
         case list():
-            return ", ".join(value) or "none"
+            return printable(", ".join(value)) or "none"
         case float():
             return f"{value:.1f}"
-    return str(value)
+    return printable(str(value))
+
+
+def _print_line(text: str) -> None:
+    _console().print(printable(text), soft_wrap=True)
 
 
 def _console() -> Console:

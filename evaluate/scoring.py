@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
+from arca.cache import ArcaError
 from arca.cache.boxes import hits, overlaps
 from arca.cache.files import PathLike
 from arca.evaluate.exposure import exposure
-from arca.evaluate.grounding import examples_for, ground
+from arca.evaluate.grounding import examples_for, ground, require_use_for_images
 from arca.evaluate.metrics import Outcomes, covered, percent
 from arca.evaluate.prediction_files import score_predictions
-from arca.evaluate.truth import scorable_rows, unreadable_in_val
+from arca.evaluate.truth import scorable_rows, unchanged_share, unreadable_in_val, warn_of_unchanged
 from arca.extract.devices import pick_device
 from arca.train.data import AnchorExamples
 from arca.train.heads import AnyExamples, Head
@@ -37,22 +38,37 @@ def score_splits(
     `images` is for a fine-tuned run, if the photos are not where they were during its fit.
     """
     if Path(run).is_file():
+        for flag, value in {
+            "--images": images,
+            "--extension": extension,
+            "--device": device != "cpu" and device,
+        }.items():
+            if value:
+                raise ArcaError(f"{run} is a file of predictions, which is scored without a model. Leave out {flag}.")
         return score_predictions(Path(run), cache, splits, datasets)
     where, fitted = pick_device(device), Run(run)
+    require_use_for_images(fitted, images)
     model, source = fitted.load_model(where, extension), fitted.open_cache(cache)
     rows = scorable_rows(source.as_annotated, source.path, splits, datasets)
+    fitted.warn_of_cuts(source, rows)
     readable = rows.photos >= 0  # the others are misses
-    ious, reachable, photos = np.zeros(len(rows)), np.zeros(len(rows), bool), rows.photos.copy()
+    predicted_xyxy, reachable, photos = np.full((len(rows), 4), np.nan), np.zeros(len(rows), bool), rows.photos.copy()
     if readable.any():
         examples = examples_for(fitted.record, source, rows.take(readable), where, images)
-        true_xyxy, photos[readable] = rows.boxes_xyxy[readable], examples.photos
-        ious[readable] = overlaps(ground(model, examples).boxes_xyxy, true_xyxy)
+        predicted_xyxy[readable], photos[readable] = ground(model, examples).boxes_xyxy, examples.photos
         if isinstance(examples, AnchorExamples):
-            reachable[readable] = covered(examples.detections.boxes_xyxy[examples.photos], true_xyxy)
-    scores = Outcomes(ious, photos, reachable if isinstance(model, Arca) else None).by_split(rows.splits, rows.datasets)
+            reachable[readable] = covered(examples.detections.boxes_xyxy[examples.photos], rows.boxes_xyxy[readable])
+    outcomes = Outcomes(
+        overlaps(predicted_xyxy, rows.boxes_xyxy), photos, reachable if isinstance(model, Arca) else None
+    )
+    scores = outcomes.by_split(rows.splits, rows.datasets)
     for split in scores:
-        scores[split] |= exposure(source, rows.take(readable & (rows.splits == split)), fitted)
+        scored = readable & (rows.splits == split)
+        scores[split] |= exposure(source, rows.take(scored), fitted)
         scores[split]["on_unreadable_photos"] = int((~readable & (rows.splits == split)).sum())
+        scores[split]["unchanged"] = unchanged_share(
+            source, rows.take(scored), predicted_xyxy[scored], isinstance(model, Arca)
+        )
     return {"splits": scores, "boxes_trained_on": fitted.record.boxes_trained_on}
 
 
@@ -68,6 +84,7 @@ class ValScores:
             cache, device = run.open_cache(), next(model.parameters()).device
             rows = val_rows(cache, run.record.recipe)
             rows = rows.take(rows.has_true_box)
+            warn_of_unchanged(cache, rows)
             self._val = (examples_for(run.record, cache, rows, device), rows.boxes_xyxy) if rows else None
             self._run, self._misses = run, unreadable_in_val(cache, run.record.recipe)
         if self._val is None:

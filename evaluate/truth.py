@@ -9,6 +9,8 @@ from arca.cache import ArcaError, Cache
 from arca.cache.files import PathLike
 from arca.cache.reader import select
 from arca.cache.tables import TRAIN, VAL, Expressions
+from arca.evaluate.metrics import describe_unchanged, percent
+from arca.extract.uncorrected import are_unchanged
 from arca.train.recipes import Recipe
 
 logger = logging.getLogger(__name__)
@@ -39,6 +41,36 @@ def scorable_rows(
             f'"split": "{VAL}", then run extract-features again. {remedy}'
         )
     return rows.take(rows.has_true_box)
+
+
+def are_anchors(cache: Cache, rows: Expressions) -> np.ndarray:
+    """Whether each row's true box is one of its photo's anchors, as it is if a prediction was left unchanged."""
+    photos, photo_of_row = cache.photos_of(rows)
+    return are_unchanged(rows.boxes_xyxy, cache.stored_anchors(photos.ids).boxes_xyxy[photo_of_row]) & rows.has_true_box
+
+
+def unchanged_share(cache: Cache, rows: Expressions, predicted_xyxy: np.ndarray, has_anchors: bool) -> float:
+    """The percentage of these true boxes that are a run's predictions, or anchors.
+
+    Extraction refuses a --val of anchors alone. It cannot know the boxes of a model without anchors, so that is here.
+    """
+    if not rows:
+        return 0.0
+    is_own = are_unchanged(rows.boxes_xyxy, predicted_xyxy[:, None])
+    if is_own.all() and not has_anchors and rows.splits[0] != TRAIN:
+        raise ArcaError(
+            f"All {len(rows):,} boxes in the split '{rows.splits[0]}' of {cache.path} are this run's own predictions, "
+            "so it would be scored against itself. Correct them first."
+        )
+    return percent(is_own | are_anchors(cache, rows))
+
+
+def warn_of_unchanged(cache: Cache, val: Expressions) -> float:
+    """Returns their share of the val rows that have a box, in percent."""
+    rows = val.take(val.has_true_box)
+    if share := percent(are_anchors(cache, rows)) if rows else 0:
+        logger.warning(describe_unchanged(VAL, share))
+    return share
 
 
 def unreadable_in_val(cache: Cache, recipe: Recipe) -> int:

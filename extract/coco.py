@@ -11,7 +11,23 @@ CLASSES = tuple(
     couch potted_plant bed dining_table toilet tv laptop mouse remote keyboard cell_phone microwave oven toaster sink
     refrigerator book clock vase scissors teddy_bear hair_drier toothbrush""".split()  # noqa: SIM905
 )
+# The names that Pascal VOC, Darknet and their heirs, such as RT-DETR's checkpoints, have for some of them.
+OTHER_NAMES = {
+    "aeroplane": "airplane",
+    "doughnut": "donut",
+    "hairdryer": "hair drier",
+    "motorbike": "motorcycle",
+    "people": "person",
+    "sofa": "couch",
+    "tvmonitor": "tv",
+}
+BY_LETTERS = {name.replace(" ", ""): name for name in CLASSES} | OTHER_NAMES
 PHOTO_NAME = re.compile(r"(?:^|[/\\])(?:COCO_[a-z]+\d{4}_)?000000(\d{6})\.jpg$", re.IGNORECASE)
+
+
+def coco_class(name: str) -> str | None:
+    """COCO's own name for a class, however a checkpoint spells it: diningtable, Dining_Table or tv/monitor."""
+    return BY_LETTERS.get(re.sub(r"[\W_]", "", name.lower()))
 
 
 def coco_id(name: str) -> int | None:

@@ -18,14 +18,13 @@ from arca.extract.text.tokens import tokenize
 logger = logging.getLogger(__name__)
 
 
-def limit_photos(rows: Sequence[Row], limit: int) -> list[Row]:
-    """The rows of `limit` photos: the first of each split, in proportion. A higher limit only adds to them."""
+def first_photos(rows: Sequence[Row], count: int) -> set[str]:
+    """The names of the first photos of each split, in proportion. A higher count only adds to them."""
     by_split: dict[str, dict[str, None]] = defaultdict(dict)
     for row in rows:
         by_split[row.split][row.image] = None
     ranked = [(place / len(names), name) for names in by_split.values() for place, name in enumerate(names)]
-    kept = set(list(dict.fromkeys(name for _, name in sorted(ranked)))[:limit])
-    return [row for row in rows if row.image in kept]
+    return set(list(dict.fromkeys(name for _, name in sorted(ranked)))[:count])
 
 
 @without_cycle_collection()
@@ -52,10 +51,7 @@ def tabulate(
         unknown = np.count_nonzero(words.vectors, axis=1)[tokens] == 0
         if unknown.all():
             raise ArcaError(f"{settings.name} knows none of the phrases' words. Choose other --words.")
-        logger.info(
-            f"{len(rows):,} phrases: {unknown.mean():.1%} of their words are unknown to {settings.name}, "
-            f"and {phrases.cut.mean():.1%} of them were cut to {settings.max_tokens} words."
-        )
+        logger.info(f"{len(rows):,} phrases: {unknown.mean():.1%} of their words are unknown to {settings.name}.")
     return expressions_of(rows, photo_names, phrases.tokens, spans), words
 
 

@@ -3,7 +3,7 @@
 import logging
 import os
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,26 +11,33 @@ import numpy as np
 
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike
-from arca.cache.folders import Folder, folder_at
+from arca.cache.folders import folder_at
 from arca.cache.formats import shard_format
 from arca.cache.reader import Cache
 from arca.cache.tables import VAL, Expressions, Photos, Words
 from arca.cache.writer import CacheWriter, existing_manifest, previous_table
 from arca.extract.advice import advise
 from arca.extract.annotations import Row, read_annotations, without_cycle_collection
-from arca.extract.annotations.corrections import is_unedited, with_val
-from arca.extract.expressions import limit_photos, tabulate
+from arca.extract.annotations.corrections import is_unedited, restore_folders, with_val
+from arca.extract.expressions import first_photos, tabulate
 from arca.extract.machine import device_name
 from arca.extract.missing import add_missing, follow
+from arca.extract.models import naming_all_missing
 from arca.extract.photo_files import list_photos, locate_photos
-from arca.extract.presets import Preset, choose_preset
-from arca.extract.ranks import Ranks
+from arca.extract.presets import Preset, choose_preset, require_effect
+from arca.extract.ranks import Ranks, collective
+from arca.extract.replacing import CachedRows, describe_replacement
 from arca.extract.survey import stamp_photos, survey_photos
+from arca.extract.text.tokens import warn_of_cuts
 from arca.extract.true_boxes import align_boxes
+from arca.extract.uncorrected import are_unchanged
 
 logger = logging.getLogger(__name__)
 
+NOTHING_CORRECTED = "a run would be scored against itself. Correct it first."
 
+
+@collective
 def extract_features(
     annotations: PathLike | Iterable[PathLike] = (),
     *,
@@ -44,6 +51,7 @@ def extract_features(
     experts: Sequence[str] | None = None,
     words: str | None = None,
     spans: str | None = None,
+    max_words: int | None = None,
     top_k: int | None = None,
     area_weight: float | None = None,
     size: int | None = None,
@@ -65,7 +73,7 @@ def extract_features(
         return folder.path
     models = {"detector": detector, "detector_weights": detector_weights, "experts": experts, "words": words}
     work = {"size": size, "expert_size": expert_size, "quantisation": quantisation}
-    selection = {"top_k": top_k, "area_weight": area_weight, "spans": spans}
+    selection = {"top_k": top_k, "area_weight": area_weight, "spans": spans, "max_words": max_words}
     manifest = existing_manifest(folder)
     changes = {key: value for key, value in (models | work | selection).items() if value is not None}
     # Until a cache has features, nothing binds it: its first extraction may have failed on a mistaken flag.
@@ -76,23 +84,36 @@ def extract_features(
     if device:
         device_name(device)
     folder.require_no_writer()
-    rows = _rows(annotations, val, images, limit, folder)
+    earlier = CachedRows.read(folder, manifest)
+    rows = _rows(annotations, val, images, limit, earlier)
     stamps = stamp_photos(rows, images)
 
     settings = own.settings if own and not changes else chosen.settings(manifest.stored if manifest else None)
-    with CacheWriter.open(folder, settings, store) as writer:
+    require_effect(settings, expert_size, quantisation)
+    with CacheWriter.open(folder, settings, store) as writer, naming_all_missing(writer.settings):
         photos, unreadable = survey_photos(stamps, images, writer.known_photos(), writer.note_surveyed)
-        known = previous_table(folder, "words", Words), previous_table(folder, "expressions", Expressions)
+        is_cut_alike = manifest and manifest.settings.text.max_tokens == settings.text.max_tokens
+        known = (
+            previous_table(folder, "words", Words),
+            previous_table(folder, "expressions", Expressions) if is_cut_alike else None,
+        )
         expressions, vocabulary = tabulate(align_boxes(rows, photos), list(stamps), writer.settings, *known)
+        warn_of_cuts(expressions, settings.text.max_tokens, folder)
+        current = CachedRows.of(expressions, list(stamps), photos)
+        replaced = describe_replacement(earlier, current, folder, is_trial=bool(limit)) if earlier else []
         unreadable |= add_missing(writer, photos, expressions, vocabulary, images, device, ranks)
         if len(unreadable) == len(stamps):
             raise ArcaError(f"None of the photos can be decoded. Check --images.{listing(list(unreadable.values()))}")
+        if val:
+            _require_corrections(Path(val), rows, current, writer.anchor_boxes)
         left_out = sorted(unreadable)
         writer.finish(*_set_aside(expressions, list(stamps), photos, left_out), vocabulary, left_out)
+    for message in replaced:
+        logger.warning(message)
     if unreadable:
         raise ArcaError(
             f"{len(unreadable):,} of {len(stamps):,} photos could not be decoded. The cache is ready for use without "
-            f"them. Replace them or remove their rows, then run this again.{listing(list(unreadable.values()))}"
+            f"them. Replace them or remove their rows, then run this again.{listing(sorted(unreadable.values()))}"
         )
     if not manifest or writer.manifest.contents != manifest.contents:
         advise(Cache(folder.path))
@@ -101,7 +122,11 @@ def extract_features(
 
 @without_cycle_collection()
 def _rows(
-    annotations: PathLike | Iterable[PathLike], val: PathLike | None, images: Path, limit: int | None, out: Folder
+    annotations: PathLike | Iterable[PathLike],
+    val: PathLike | None,
+    images: Path,
+    limit: int | None,
+    earlier: CachedRows | None,
 ) -> list[Row]:
     if not images.is_dir():
         raise ArcaError(f"--images {images} is not a folder.")
@@ -109,20 +134,39 @@ def _rows(
         raise ArcaError(f"--limit should be at least 1, not {limit}.")
     rows = read_annotations([annotations] if isinstance(annotations, str | os.PathLike) else annotations)
     if not rows:
-        known = previous_table(out, "expressions", Expressions)
-        if known and (known.has_phrase & ((known.splits != VAL) | (not val))).any():
+        if earlier and (earlier.rows.has_phrase & ((earlier.rows.splits != VAL) | (not val))).any():
             raise ArcaError("The cache has expressions, which would be dropped. Name their files, or another --out.")
         rows = [Row(origin="", image=name, text=None) for name in list_photos(images)]
     if not rows:
         raise ArcaError(f"There are no photos in {images}.")
-    rows = locate_photos(limit_photos(rows, limit) if limit else rows, images)
+    rows = locate_photos(rows, images)
     if val:
         if is_unedited(Path(val)):
-            raise ArcaError(f"{val} is as `label` wrote it, so a run would be scored against itself. Correct it first.")
-        rows = with_val(rows, locate_photos(read_annotations([val]), images))
+            raise ArcaError(f"{val} is as `label` wrote it, so {NOTHING_CORRECTED}")
+        restore_folders(corrected := read_annotations([val]), rows)
+        rows = with_val(rows, locate_photos(corrected, images))
+    if limit:  # the photos that the cache has already stay
+        kept = first_photos(rows, limit).union(earlier.names if earlier else ())
+        rows = [row for row in rows if row.image in kept]
     counts = Counter(row.split for row in rows)
     logger.info(f"Rows by split: {', '.join(f'{split} {count:,}' for split, count in counts.items())}.")
     return rows
+
+
+def _require_corrections(
+    val: Path, rows: Sequence[Row], current: CachedRows, anchors_xyxy: Mapping[str, np.ndarray]
+) -> None:
+    """A copy of `label`'s file has no seal, and a tool may have laid it out anew. Its boxes are still the anchors'."""
+    ids = [current.ids.get(row.image, "") if row.bbox and Path(row.file).is_relative_to(val) else "" for row in rows]
+    if not (numbers := [number for number, photo_id in enumerate(ids) if photo_id in anchors_xyxy]):
+        return
+    unchanged = are_unchanged(current.rows.boxes_xyxy[numbers], np.stack([anchors_xyxy[ids[each]] for each in numbers]))
+    if unchanged.all():
+        raise ArcaError(f"All {len(numbers):,} boxes in {val} are predictions, unchanged, so {NOTHING_CORRECTED}")
+    if unchanged.any():
+        logger.info(
+            f"{unchanged.sum():,} of the {len(numbers):,} boxes in {val} are predictions that were left unchanged."
+        )
 
 
 def _set_aside(

@@ -1,29 +1,47 @@
 """Finding the file of each photo that the annotations name."""
 
+import logging
 import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator
 from functools import cached_property
+from itertools import filterfalse
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
 
 from arca.cache.errors import ArcaError, listing
+from arca.cache.files import file_digest
 from arca.extract.annotations import Row
 from arca.extract.coco import coco_id
+from arca.extract.photo_formats import SUFFIXES
 
-SUFFIXES = (".avif", ".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+logger = logging.getLogger(__name__)
+
+EXAMPLES = 5  # of each kind of file that is passed over
+
+
+class Walk(NamedTuple):
+    photos: list[str]
+    passed_over: dict[str, list[str]]  # by the reason
 
 
 def list_photos(folder: Path) -> list[str]:
-    """The names of all photos in a folder and below it, hidden ones aside."""
-    names = sorted(_walk(folder))
+    """The names of all photos in a folder and below it. Whatever else is there is named in a warning."""
+    names, passed_over = _walk(folder)
     if foreign := [ascii(name) for name in names if name.encode(errors="replace").decode() != name]:
         raise ArcaError(f"Some file names in {folder} are not UTF-8. Rename them.{listing(foreign)}")
+    if passed_over:
+        lines = [
+            f"{reason} ({len(entries):,}): {', '.join(entries[:EXAMPLES])}{', ...' * (len(entries) > EXAMPLES)}"
+            for reason, entries in sorted(passed_over.items(), key=lambda item: item[0].startswith("."))
+        ]
+        logger.warning(f"Passing over these in {folder}:{listing(lines)}")
     return names
 
 
 def locate_photos(rows: list[Row], folder: Path) -> list[Row]:
     """Rename each row's photo, in place, to its path in the folder. One that is not found keeps its name."""
+    _start_from_own_folders(rows, folder)
     finder = _Finder(folder)
     found = {named: finder.find(*named) for named in {(row.image, row.published) for row in rows}}
     if unclear := sorted(f"{name}: {' or '.join(paths[:3])}" for (name, _), paths in found.items() if len(paths) > 1):
@@ -34,9 +52,15 @@ def locate_photos(rows: list[Row], folder: Path) -> list[Row]:
     return rows
 
 
-def photo_key(name: str) -> int | str:
-    """Equal for two names of one photo."""
-    return str(_plain(name)) if (number := coco_id(name)) is None else number
+def _start_from_own_folders(rows: list[Row], images: Path) -> None:
+    """In val/metadata.jsonl, 1.jpg means val/1.jpg, however many other folders have a 1.jpg."""
+    root, folders = images.resolve(), {name: Path(name).resolve() for name in {row.folder for row in rows} - {""}}
+    within = {name: folder.relative_to(root) for name, folder in folders.items() if folder.is_relative_to(root)}
+    if len(folders) > 1 and within and (outside := sorted(folders.keys() - within.keys())):
+        raise ArcaError(f"--images {images} should hold the folders of all these files, and lacks {outside[0]}.")
+    for row in rows:
+        if row.folder in within and os.path.isfile(root / (name := within[row.folder] / row.image)):  # noqa: PTH113
+            row.image = name.as_posix()
 
 
 class _Finder:
@@ -50,38 +74,62 @@ class _Finder:
         namesakes = self._by_key.get(_key(name), [])
         if published and len(namesakes) < 2:  # nothing to choose between, for nearly all of a data set
             return namesakes
-        wanted = _plain(name)
+        wanted = plain_path(name)
         if coco_id(name) is not None and (published or len(wanted.parts) == 1):
+            if len(namesakes) < 2:
+                return namesakes
             # The 2014 and 2017 downloads hold copies of one file. Anything else by that name is not the photo.
-            return list({(self.folder / path).stat().st_size: path for path in reversed(namesakes)}.values())[::-1]
+            return list({file_digest(self.folder / path): path for path in reversed(namesakes)}.values())[::-1]
         if published:
-            return [path for path in namesakes if _plain(path).parts[-len(wanted.parts) :] == wanted.parts] or namesakes
-        return [path for path in namesakes if _plain(path) == wanted]
+            return [
+                path for path in namesakes if plain_path(path).parts[-len(wanted.parts) :] == wanted.parts
+            ] or namesakes
+        return [path for path in namesakes if plain_path(path) == wanted]
 
     @cached_property
     def _by_key(self) -> dict[int | str, list[str]]:
         paths = defaultdict(list)
-        for path in sorted(_walk(self.folder)):
+        for path in _walk(self.folder).photos:
             paths[_key(path)].append(path)
         return paths
 
 
 def _key(name: str) -> int | str:
-    return _plain(name).name if (number := coco_id(name)) is None else number
+    return plain_path(name).name if (number := coco_id(name)) is None else number
 
 
-def _plain(name: str) -> PurePosixPath:
+def plain_path(name: str) -> PurePosixPath:
     """Without what Windows and macOS disregard or change."""
     return PurePosixPath(unicodedata.normalize("NFC", name.strip()).replace("\\", "/").casefold())
 
 
-def _walk(folder: Path) -> Iterator[str]:
+def _walk(root: Path) -> Walk:
     """Links are followed, since that is how people gather large downloads. Each folder is entered once."""
-    entered = set()
-    for parent, folders, files in os.walk(folder, followlinks=True):
-        is_new = (real := Path(parent).resolve()) not in entered
+    photos, passed_over, entered = [], defaultdict(list), set()
+
+    def note_unreadable(error: OSError) -> None:
+        passed_over[f"folders that cannot be read ({error.strerror})"].append(os.path.relpath(error.filename, root))
+
+    for parent, folders, files in os.walk(root, onerror=note_unreadable, followlinks=True):
+        if (real := Path(parent).resolve()) in entered:
+            folders.clear()
+            continue
         entered.add(real)
-        folders[:] = sorted(name for name in folders if is_new and not name.startswith("."))
-        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
-        if is_new:
-            yield from (prefix + name for name in files if name.lower().endswith(SUFFIXES) and not name.startswith("."))
+        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(root).parts)
+        for name in filter(_is_hidden, folders):
+            passed_over["hidden folders"].append(prefix + name)
+        folders[:] = sorted(filterfalse(_is_hidden, folders))
+        for name in sorted(files):
+            if not name.lower().endswith(SUFFIXES):
+                if not _is_hidden(name):
+                    kind = Path(name).suffix.lower() or "other"
+                    passed_over[f"{kind} files, which are not known as photos"].append(prefix + name)
+            elif not _is_hidden(name):
+                photos.append(prefix + name)
+            elif not name.startswith("._"):  # macOS leaves one of those beside each file that it copies
+                passed_over["hidden photos"].append(prefix + name)
+    return Walk(sorted(photos), passed_over)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".")

@@ -4,13 +4,14 @@ import math
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import BinaryIO, NamedTuple
 
-import numpy as np
 from PIL import ExifTags, Image
 
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike, file_digest
 from arca.cache.tables import Photos
+from arca.extract.photo_formats import MAX_PIXELS, bits_in_use, deep_values, in_8_bits, opened, to_rgb
 
 TO_UPRIGHT = {  # by EXIF orientation. From 5 on, width and height change places
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -23,14 +24,17 @@ TO_UPRIGHT = {  # by EXIF orientation. From 5 on, width and height change places
 }
 DECODED_SIDE = 1024  # a larger JPEG is decoded at a fraction of its size, but no smaller than this
 AS_STORED = "-as-stored"  # ends the id of a photo whose EXIF rotation is disregarded
-MAX_PIXELS = 400_000_000
-
-if Image.MAX_IMAGE_PIXELS:  # Pillow's own limit is below a phone's 200 megapixels. It refuses at twice this value
-    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS // 2)
+STRETCHED = "-stretched"  # is in the id of a 16-bit photo that uses fewer bits
 
 
 class UnreadablePhotoError(ArcaError):
     pass
+
+
+class Decoded(NamedTuple):
+    image: Image.Image  # in RGB; of a large JPEG, a smaller copy
+    size: tuple[int, int]  # the photo's own width and height
+    id_suffix: str  # tells this reading of the file from others, whose features would differ
 
 
 def load_surveyed(photos: Photos, row: int, folder: Path, long_side: int = 0) -> Image.Image:
@@ -52,10 +56,29 @@ def load_unchanged(photos: Photos, row: int, folder: Path, long_side: int = 0) -
 
 def load_photo(path: Path, long_side: int = 0, upright: bool = True) -> Image.Image:
     """The photo in RGB. A large JPEG comes back smaller, but at least `long_side` long."""
-    with reading(path), Image.open(path) as image:
-        shrink = max(long_side, DECODED_SIDE) / max(image.size)
-        image.draft(None, (math.ceil(image.width * shrink), math.ceil(image.height * shrink)))
-        return as_displayed(image) if upright else to_rgb(image)
+    return decode_file(path, max(long_side, DECODED_SIDE), upright).image
+
+
+def decode_file(path: Path, long_side: int, upright: bool = True) -> Decoded:
+    with reading(path), path.open("rb") as file:
+        return decode(file, long_side, upright)
+
+
+def decode(file: BinaryIO, long_side: int, upright: bool = True) -> Decoded:
+    with opened(file) as stored:
+        (width, height), shrink = stored.size, long_side / max(stored.size)
+        stored.draft(None, (math.ceil(width * shrink), math.ceil(height * shrink)))
+        values = deep_values(stored, file)
+        image = to_rgb(stored if values is None else in_8_bits(values))
+        suffix = STRETCHED if values is not None and bits_in_use(values) < 16 else ""
+        orientation = _orientation(stored)
+    if orientation not in TO_UPRIGHT:
+        return Decoded(image, (width, height), suffix)
+    if not upright:
+        return Decoded(image, (width, height), suffix + AS_STORED)
+    return Decoded(
+        image.transpose(TO_UPRIGHT[orientation]), (height, width) if orientation >= 5 else (width, height), suffix
+    )
 
 
 def as_displayed(image: Image.Image) -> Image.Image:
@@ -64,29 +87,9 @@ def as_displayed(image: Image.Image) -> Image.Image:
     return to_rgb(image.transpose(TO_UPRIGHT[orientation]) if orientation in TO_UPRIGHT else image)
 
 
-def to_rgb(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep values, and shows whatever lies under transparent pixels."""
-    if image.mode.startswith(("I", "F")):
-        values = np.nan_to_num(np.asarray(image, np.float32))
-        white = 65535 if image.mode.startswith("I;16") else max(values.max(), 1)
-        image = Image.fromarray((values * (255 / white)).round().clip(0, 255).astype(np.uint8))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
-
-
 def file_id(path: Path) -> str:
-    """A photo's id, before any `AS_STORED`."""
+    """A photo's id, before any suffix."""
     return file_digest(path)[:32]
-
-
-def identify(path: Path, upright: bool) -> tuple[str, tuple[int, int]]:
-    """The photo's id, and its width and height."""
-    with reading(path), Image.open(path) as image:
-        photo_id, orientation = file_id(path), _orientation(image)
-        if orientation in TO_UPRIGHT and not upright:
-            return photo_id + AS_STORED, image.size
-        return photo_id, (image.height, image.width) if orientation >= 5 else image.size
 
 
 def _orientation(image: Image.Image) -> int:

@@ -1,6 +1,7 @@
 """Named choices of models and sizes, and their resolution into the settings that a cache records."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -13,7 +14,7 @@ from arca.cache.settings import ExpertSettings, FeatureSettings, ModelSettings, 
 from arca.extract.detectors import YOLO, describe_detector
 from arca.extract.experts import BACKBONE, DETR_PARTS, describe_expert
 from arca.extract.photos import DECODED_SIDE
-from arca.extract.sources import CONFIG
+from arca.extract.sources import CONFIG, find_all
 from arca.extract.text import vectors
 from arca.extract.text.spans import PARSER, RULES, WHOLE, describe_spans
 from arca.extract.text.vectors import describe_words
@@ -35,7 +36,7 @@ class Preset(Record):
     quantisation: Quantisation = "none"
     words: str
     states: bool = False
-    max_tokens: int = 15
+    max_words: int = Field(0, ge=0, le=1000)  # 0 for all
     spans: str
 
     @classmethod
@@ -57,7 +58,7 @@ class Preset(Record):
             quantisation="int8" if any(each.quantisation == "int8" for each in (detector, *stored)) else "none",
             words=text.source,
             states=text.states,
-            max_tokens=text.max_tokens,
+            max_words=text.max_tokens,
             spans=text.spans if text.spans in (RULES, WHOLE) else PARSER,
         )
 
@@ -73,15 +74,18 @@ class Preset(Record):
 
     def settings(self, cached: FeatureSettings | None = None) -> FeatureSettings:
         """Identify the models' weights without loading them. `cached` spares downloads, see `Registry.describe`."""
-        spans = describe_spans(self.spans)
-        detector = describe_detector(
-            self.detector, self.detector_weights, self.size, self.top_k, cached.detector if cached else None
+        known = (cached.detector, [cached.text], cached.experts) if cached else (None, [], [])
+        spans, detector, words, *experts = find_all(
+            [
+                partial(describe_spans, self.spans),
+                partial(describe_detector, self.detector, self.detector_weights, self.size, self.top_k, known[0]),
+                partial(describe_words, self.words, known[1]),
+                *(partial(describe_expert, name, known[2]) for name in self.experts),
+            ]
         )
         chosen = self.model_dump(include={"size", "area_weight"}, exclude_none=True)
         chosen["quantisation"] = self._quantisation(detector)
         detector = detector.model_copy(update={**(self.for_detr if detector.family == "detr" else {}), **chosen})
-        words = describe_words(self.words, [cached.text] if cached else [])
-        experts = [describe_expert(name, cached.experts if cached else []) for name in self.experts]
         if len({expert.name for expert in experts}) < len({(each.weights_sha256, each.family) for each in experts}):
             raise ArcaError(f"Two of these experts have the same name: {', '.join(self.experts)}. Rename a folder.")
         if self.states and CONFIG not in vectors.REGISTRY.families[words.family].files:
@@ -89,7 +93,7 @@ class Preset(Record):
         return FeatureSettings(
             detector=detector,
             experts=tuple(self._expert(expert, detector.size) for expert in experts),
-            text=TextSettings(**_model(words), max_tokens=self.max_tokens, spans=spans, states=self.states),
+            text=TextSettings(**_model(words), max_tokens=self.max_words, spans=spans, states=self.states),
         )
 
     def _expert(self, model: ModelSettings, detector_size: int) -> ExpertSettings:
@@ -126,6 +130,7 @@ PRESETS = {
         experts=["dinov2-base", "depth-anything"],
         expert_size=416,
         words="en_core_web_lg",
+        max_words=15,
         spans="parser",
     ),
     "plaed": Preset(
@@ -135,7 +140,7 @@ PRESETS = {
         cells=16,
         words="bert",
         states=True,
-        max_tokens=20,
+        max_words=20,
         spans="rules",
     ),
 }
@@ -145,6 +150,18 @@ def choose_preset(name: str, **changes: Any) -> Preset:
     if name not in PRESETS:
         raise unknown("preset", name, PRESETS)
     return PRESETS[name].changed(**changes)
+
+
+def require_effect(settings: FeatureSettings, expert_size: int | None, quantisation: str | None) -> None:
+    """Refuse a flag that none of the chosen models would heed."""
+    if expert_size and all(each.family in (*DETR_PARTS, "timm") for each in settings.experts):
+        raise ArcaError(
+            "--expert-size sets the input of DINOv2, CLIP and Depth Anything. No expert here is one of those."
+        )
+    if quantisation == "int8" and all(each.quantisation == "none" for each in (settings.detector, *settings.experts)):
+        raise ArcaError(
+            "--quantisation int8 applies to the original DETR and to DINOv2. No model here is one of those."
+        )
 
 
 def _is_coarse(expert: ModelSettings, cells: int) -> bool:

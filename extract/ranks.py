@@ -2,13 +2,14 @@
 
 import atexit
 import os
+import sys
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-from functools import cache
+from functools import cache, wraps
 from threading import Event, Thread
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
 
 import numpy as np
 
@@ -18,6 +19,8 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Value = TypeVar("Value")
+Arguments = ParamSpec("Arguments")
+FAILED = Event()  # set once a command has failed on this rank
 PATIENCE = timedelta(days=7)  # ranks wait while the leader surveys photos, or for a slower machine's share
 
 
@@ -112,13 +115,33 @@ class Ranks:
 ALONE = Ranks()
 
 
+def collective(command: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+    """Marks a command in which all ranks take part, so that its failure is known when the process ends."""
+
+    @wraps(command)
+    def noting_failure(*arguments: Arguments.args, **options: Arguments.kwargs) -> Value:
+        try:
+            return command(*arguments, **options)
+        except BaseException:
+            FAILED.set()
+            raise
+
+    return noting_failure
+
+
+def _leave(group: Any) -> None:
+    """Under NCCL, leaving waits for the other ranks. After a failure they are waiting too, for this one's next step."""
+    if not (FAILED.is_set() or hasattr(sys, "last_value")):  # Python sets the second for an uncaught exception
+        group.destroy_process_group()
+
+
 def _connect(group: Any) -> None:
     import torch
 
     if not group.is_initialized():
         has_nccl = group.is_nccl_available() and torch.cuda.is_available()
         group.init_process_group("cpu:gloo,cuda:nccl" if has_nccl else "gloo", timeout=PATIENCE)
-        atexit.register(group.destroy_process_group)
+        atexit.register(_leave, group)
     # An extracting rank talks to no one until its share is done, so it would not notice that the job is gone.
     meeting_place = group.TCPStore(os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"]))
     _end_unless(lambda: meeting_place.num_keys() >= 0)

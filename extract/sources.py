@@ -1,7 +1,6 @@
 """Finding a pretrained model's files, on the Hugging Face Hub or on disk, and telling which weights they are."""
 
-import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
@@ -9,12 +8,19 @@ from pathlib import Path
 from pkgutil import resolve_name
 from typing import Any, NamedTuple
 
-from arca.cache.errors import ArcaError, unknown
+from arca.cache.errors import ArcaError, listing, unknown
 from arca.cache.files import digest, file_digest
+from arca.cache.records import parse_json
 from arca.cache.settings import ModelSettings
 
-CONFIG, PREPROCESSOR = "config.json", "preprocessor_config.json"
-WEIGHTS = "model.safetensors|pytorch_model.bin"  # the first that there is
+CONFIG = "config.json"
+# Of each pair, the first that there is.
+PREPROCESSOR = "preprocessor_config.json|processor_config.json"
+WEIGHTS = "model.safetensors|pytorch_model.bin"
+
+
+class MissingModelError(ArcaError):
+    pass
 
 
 class Family(NamedTuple):
@@ -67,7 +73,10 @@ class Registry:
 
     def family_of(self, settings: ModelSettings) -> Family:
         if settings.family not in self.families:
-            raise ArcaError(f"The {self.role} {settings.name} is a '{settings.family}' model, which is not registered.")
+            raise ArcaError(
+                f"The {self.role} {settings.name} is a '{settings.family}' model, which is not registered. Call this "
+                "command's Python function from the program that registers it."
+            )
         return self.families[settings.family]
 
     def verified_path(self, settings: ModelSettings) -> Path:
@@ -87,11 +96,11 @@ class Registry:
             for choice in choices:
                 if (Path(source) / choice).is_file():
                     return Path(source) / choice
-            raise ArcaError(f"The {self.role} {source} is no folder with a {' or '.join(choices)}.")
+            raise MissingModelError(f"The {self.role} {source} is no folder with a {' or '.join(choices)}.")
         try:
             return _download(source, choices)
         except Exception as error:  # the hub's and its HTTP client's errors share no base
-            raise ArcaError(
+            raise MissingModelError(
                 f"The {self.role} '{source}' is no folder, and its {choices[0]} could not be downloaded from the "
                 f"Hugging Face Hub ({type(error).__name__}). Check the name and the connection, or name a folder."
             ) from error
@@ -100,7 +109,7 @@ class Registry:
         if files := self.families[family].files:
             return [self.fetch(source, file) for file in files]
         if not Path(source).is_file():
-            raise ArcaError(f"The {self.role} {source} is gone. Put it back, or use a run from `arca export`.")
+            raise MissingModelError(f"The {self.role} {source} is gone. Put it back, or use a run from `arca export`.")
         return [Path(source)]
 
     def _locate(self, source: str, family: str) -> tuple[Path, str]:
@@ -111,11 +120,45 @@ class Registry:
         return paths[0], file_digest(paths[0])
 
 
+def find_all(searches: Iterable[Callable[[], Any]]) -> list[Any]:
+    """Each search's result. All missing models are named at once: whoever is offline has to go and fetch them."""
+    found, problems = [], list[ArcaError]()
+    for search in searches:
+        try:
+            found.append(search())
+        except ArcaError as error:
+            if not (problems or isinstance(error, MissingModelError)):
+                raise
+            problems.append(error)
+    if len(messages := list(dict.fromkeys(map(str, problems)))) > 1:
+        raise MissingModelError(f"{len(messages)} models cannot be used.{listing(messages)}")
+    if problems:
+        raise problems[0]
+    return found
+
+
+def read_preprocessing(path: Path) -> dict[str, Any]:
+    """From a checkpoint's `PREPROCESSOR` file, or its folder. A processor nests its image processor's settings."""
+    if path.is_dir():
+        path = next(file for name in PREPROCESSOR.split("|") if (file := path / name).is_file())
+    config = read_json(path)
+    return config.get("image_processor", config)
+
+
+def hub_backbone(config: Mapping[str, Any]) -> str | None:
+    """The Hub's model that an older config.json names as its backbone, in place of describing it."""
+    name = config.get("backbone")
+    return name if isinstance(name, str) and "/" in name and not config.get("backbone_config") else None
+
+
 def read_json(path: Path) -> dict[str, Any]:
     try:
-        return json.loads(path.read_bytes())
+        content = parse_json(path.read_bytes())
     except ValueError as error:
         raise ArcaError(f"{path} is not valid JSON: {error}") from error
+    if not isinstance(content, dict):
+        raise ArcaError(f"{path} should hold a JSON object.")
+    return content
 
 
 def _download(repository: str, choices: Sequence[str]) -> Path:

@@ -2,7 +2,8 @@
 
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,10 +14,11 @@ from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike
 from arca.cache.tables import Photos, strings
 from arca.extract.annotations import Row
-from arca.extract.coco import coco_id
-from arca.extract.photos import UnreadablePhotoError, identify, reading
+from arca.extract.fingerprints import THUMBNAIL_SIDE, are_known, fingerprint
+from arca.extract.machine import MAX_WORKERS, count_cores
+from arca.extract.photos import UnreadablePhotoError, decode_file, file_id, reading
 
-NOTE_SECONDS = 30
+NOTE_SECONDS, PHOTOS_AT_ONCE = 30, 64
 Stamp = tuple[int, int, int, bool]
 
 
@@ -25,6 +27,7 @@ class Entry(NamedTuple):
     photo_id: str
     size: Sequence[int]
     stamp: Stamp
+    fingerprint: np.ndarray
 
 
 def stamp_photos(rows: Sequence[Row], folder: Path) -> dict[str, Stamp]:
@@ -36,7 +39,7 @@ def stamp_photos(rows: Sequence[Row], folder: Path) -> dict[str, Stamp]:
     for name in dict.fromkeys(row.image for row in rows):
         try:
             path = os.path.join(folder, name)  # noqa: PTH118 - making a Path takes longer than the file's stamp
-            stamps[name] = _stamp(path, upright=name not in published and coco_id(name) is None)
+            stamps[name] = _stamp(path, upright=name not in published)
         except UnreadablePhotoError as error:
             problems.append(f"{error} ({origins[name]})" if origins[name] else str(error))
     if problems:
@@ -54,35 +57,46 @@ def survey_photos(
 
     Hashing a large collection takes long, so `note` is given the newly identified photos now and then.
     """
-    unchanged = {}
+    found: dict[str, Entry] = {}
     if known:
-        columns = known.names.tolist(), known.stamps.tolist(), known.ids.tolist(), known.sizes.tolist()
-        unchanged = {(name, *stamp): (photo_id, size) for name, stamp, photo_id, size in zip(*columns, strict=True)}
-    found, new, problems, noted_at = [], [], {}, time.perf_counter()
-    for name, stamp in tqdm(stamps.items(), "survey", unit="photo", delay=2, leave=False):
-        if (name, *stamp) in unchanged:
-            found.append(Entry(name, *unchanged[name, *stamp], stamp))
+        columns = known.names.tolist(), known.ids.tolist(), known.sizes.tolist(), map(tuple, known.stamps.tolist())
+        entries = zip(map(Entry, *columns, known.fingerprints), are_known(known.fingerprints), strict=True)
+        found = {each.name: each for each, is_whole in entries if is_whole and each.stamp == stamps.get(each.name)}
+    pending = {name: stamp for name, stamp in stamps.items() if name not in found}
+    new, problems, noted_at = [], {}, time.perf_counter()
+    for name, outcome in tqdm(_identify_all(pending, folder), "survey", len(pending), False, unit="photo", delay=2):
+        if isinstance(outcome, str):
+            problems[name] = outcome
             continue
-        try:
-            found.append(Entry(name, *identify(folder / name, upright=stamp[3]), stamp))
-        except UnreadablePhotoError as error:
-            problems[name] = str(error)
-            continue
-        new.append(found[-1])
+        found[name] = outcome
+        new.append(outcome)
         if note and time.perf_counter() - noted_at > NOTE_SECONDS:
             note(_table(new))
             new, noted_at = [], time.perf_counter()
     if note and new:
         note(_table(new))
-    return _table(found), problems
+    return _table([found[name] for name in stamps if name in found]), problems
 
 
-def survey_photo(path: Path, known: Photos | None = None) -> Photos:
-    """One photo, named by its whole path."""
-    photos, problems = survey_photos({str(path.absolute()): _stamp(path, coco_id(str(path)) is None)}, Path(), known)
-    for problem in problems.values():
-        raise UnreadablePhotoError(problem)
-    return photos
+def identify(folder: Path, name: str, stamp: Stamp) -> Entry:
+    image, size, id_suffix = decode_file(folder / name, 2 * THUMBNAIL_SIDE, upright=stamp[3])
+    return Entry(name, file_id(folder / name) + id_suffix, size, stamp, fingerprint(image))
+
+
+def _identify_all(stamps: Mapping[str, Stamp], folder: Path) -> Iterator[tuple[str, Entry | str]]:
+    """Each name with its entry, or with what is wrong with its photo."""
+
+    def attempt(name: str) -> Entry | str:
+        try:
+            return identify(folder, name, stamps[name])
+        except UnreadablePhotoError as error:
+            return str(error)
+
+    names = list(stamps)
+    with ThreadPoolExecutor(min(count_cores(), MAX_WORKERS) if names else 1) as pool:
+        for start in range(0, len(names), PHOTOS_AT_ONCE):
+            some = names[start : start + PHOTOS_AT_ONCE]
+            yield from zip(some, pool.map(attempt, some), strict=True)
 
 
 def _stamp(path: PathLike, upright: bool) -> Stamp:
@@ -92,5 +106,6 @@ def _stamp(path: PathLike, upright: bool) -> Stamp:
 
 
 def _table(entries: Sequence[Entry]) -> Photos:
-    names, ids, sizes, stamps = zip(*entries, strict=True) if entries else ((),) * 4
-    return Photos(strings(names), strings(ids), np.array(sizes, np.int32), np.array(stamps, np.int64))
+    names, ids, sizes, stamps, fingerprints = zip(*entries, strict=True) if entries else ((),) * 5
+    measures = np.array(sizes, np.int32), np.array(stamps, np.int64), np.array(fingerprints, np.int8)
+    return Photos(strings(names), strings(ids), *measures)

@@ -1,12 +1,17 @@
 """Making sure that annotated boxes belong to the photos at hand."""
 
 import logging
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+import numpy as np
+
+from arca.cache.boxes import xywh_to_xyxy
 from arca.cache.errors import ArcaError, listing
 from arca.cache.tables import Photos
 from arca.extract.annotations import Row
+from arca.extract.box_units import require_pixels
 
 logger = logging.getLogger(__name__)
 
@@ -16,6 +21,7 @@ MAX_OVERHANG = 0.1  # of the photo's side
 def align_boxes(rows: Sequence[Row], photos: Photos) -> list[Row]:
     """The rows, with their boxes in these photos' pixels. Where that cannot be, all such rows are reported."""
     sizes = dict(zip(photos.names.tolist(), map(tuple, photos.sizes.tolist()), strict=True))
+    _require_pixels(rows, sizes)
     aligned, problems, resized = [], [], set()
     for row in rows:
         if row.image not in sizes:  # unreadable
@@ -43,6 +49,18 @@ def align_boxes(rows: Sequence[Row], photos: Photos) -> list[Row]:
     if resized:
         logger.warning(f"{len(resized):,} photos are resized copies of those annotated. Their boxes are scaled to fit.")
     return aligned
+
+
+def _require_pixels(rows: Sequence[Row], sizes: Mapping[str, tuple[int, ...]]) -> None:
+    """Each file may come from another tool, and so may each split. A file that gives its photos' sizes is believed."""
+    groups = defaultdict(list)
+    for row in rows:
+        if row.bbox and not row.photo_size and row.image in sizes:
+            groups[row.file].append(row)
+            groups[f"the split '{row.split}' of {row.file}"].append(row)
+    for source, group in groups.items():
+        boxes_xyxy = xywh_to_xyxy(np.array([row.bbox for row in group]))
+        require_pixels(boxes_xyxy, np.array([sizes[row.image] for row in group]), source)
 
 
 def _same_shape(first: tuple[int, int], second: tuple[int, int]) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextvars import ContextVar
 
 import numpy as np
 import torch
@@ -12,6 +13,7 @@ from arca.cache.stored_arrays import StoredArray
 
 PIECE_BYTES = 2**28
 MEMORY_VARIABLE, DEFAULT_MEGABYTES = "ARCA_FEATURES_MB", 1000
+FITS_ON_GPU = ContextVar("FITS_ON_GPU", default=1)  # which all look at its free memory at once, as a sweep's do
 
 
 class Columns:
@@ -50,7 +52,8 @@ def _hold(array: np.ndarray | StoredArray, device: torch.device) -> Tensor:
 def _room(device: torch.device) -> float:
     """On a CPU little is gained by holding more: the operating system keeps what was read, while it has room."""
     if MEMORY_VARIABLE not in os.environ:
-        return torch.cuda.mem_get_info(device)[0] / 2 if device.type == "cuda" else DEFAULT_MEGABYTES * 1e6
+        is_gpu = device.type == "cuda"
+        return torch.cuda.mem_get_info(device)[0] / 2 / FITS_ON_GPU.get() if is_gpu else DEFAULT_MEGABYTES * 1e6
     try:
         return float(os.environ[MEMORY_VARIABLE]) * 1e6
     except ValueError:

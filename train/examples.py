@@ -118,21 +118,29 @@ class Examples(ABC):
         first_rows, own_photo = distinct(self.photos[rows])
         photos, has_phrase = self.photos[rows[first_rows]], self.tokens[rows, 0] != PADDING
         rows = rows[has_phrase]
-        given = rows, own_photo[has_phrase], self.tokens[rows], self.subject_spans[rows]
         if not (self.speaker and random):
-            return Draw(photos, *given, None)
+            return Draw(photos, rows, own_photo[has_phrase], self.tokens[rows], self.subject_spans[rows], None)
         made, their_photos = self.speaker.speak(photos, random), np.arange(len(photos)).repeat(self.speaker.per_photo)
-        more = np.full(len(their_photos), MADE), their_photos, made.tokens, made.subject_spans
+        width = max(self.tokens.shape[1], made.tokens.shape[1])
+        given = rows, own_photo[has_phrase], _padded(self.tokens[rows], width), self.subject_spans[rows]
+        more = np.full(len(their_photos), MADE), their_photos, _padded(made.tokens, width), made.subject_spans
         rows, own_photo, tokens, spans = map(np.concatenate, zip(given, more, strict=True))
         return Draw(photos, rows, own_photo, tokens, spans, made.anchors)
 
     def digest(self) -> str:
         """Identifies the rows, whatever else their cache holds."""
-        is_used = np.bincount(self.tokens.ravel(), minlength=len(self.words)) > 0
-        tokens = (np.cumsum(is_used, dtype=np.int32) - 1)[self.tokens]
+        # Without the padding, whose width is that of the longest phrase in any split.
+        is_word = self.tokens != PADDING
+        is_used = np.bincount(self.tokens[is_word], minlength=len(self.words)) > 0
+        tokens = np.append(np.cumsum(is_used)[self.tokens[is_word]], is_word.sum(1))
         names = " ".join(self.words[is_used].tolist()), " ".join(self.photo_ids.tolist())
         arrays = (each.astype("<i4").tobytes() for each in (tokens, self.subject_spans, self.photos))
-        return digest([*names, *arrays, *(each.astype("<f4").tobytes() for each in self.supervision())])
+        unsaid = self.speaker.lacking if self.speaker else []
+        return digest([*names, *arrays, *(each.astype("<f4").tobytes() for each in self.supervision()), *unsaid])
+
+
+def _padded(tokens: np.ndarray, width: int) -> np.ndarray:
+    return np.pad(tokens, ((0, 0), (0, width - tokens.shape[1])), constant_values=PADDING)
 
 
 def in_batches(rows: np.ndarray, size: int) -> list[np.ndarray]:

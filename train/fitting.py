@@ -13,30 +13,34 @@ import torch
 
 from arca.cache import ArcaError, Cache
 from arca.cache.errors import listing
-from arca.cache.files import PathLike, local_path
+from arca.cache.files import PathLike, digest, local_path
 from arca.cache.folders import DiskFolder
 from arca.cache.records import differences
 from arca.cache.settings import FeatureSettings
-from arca.cache.tables import PADDING, Expressions
+from arca.cache.tables import PADDING
 from arca.extract.devices import pick_device
 from arca.extract.photos import require_present
-from arca.extract.ranks import ALONE, Ranks
+from arca.extract.ranks import ALONE, Ranks, collective
+from arca.extract.text.languages import is_plainly_foreign
+from arca.extract.text.tokens import warn_of_cuts
+from arca.train.code_digest import code_digest
 from arca.train.data import AnchorExamples, number_words
 from arca.train.epochs import EpochCallback, follow, lead
 from arca.train.examples import Material
 from arca.train.extensions import ExtensionFile, load_extension, settings_of
 from arca.train.heads import AnyExamples, build_head, examples_of, fine_tunes, photo_folder
 from arca.train.loop import Trainer
-from arca.train.made_phrases import looks_english, speaker_for
+from arca.train.made_phrases import speaker_for
 from arca.train.plaed.data import LivePhotos
 from arca.train.plaed.labels import with_boxes
 from arca.train.recipes import AnyRecipe, ArcaRecipe, PlaedRecipe, resolve_recipe
 from arca.train.rows import right_anchors, training_rows, val_rows
-from arca.train.runs import CODE_SHA256, Run, RunRecord
+from arca.train.runs import Run, RunRecord
 
 logger = logging.getLogger(__name__)
 
 
+@collective
 def fit(
     cache: PathLike,
     *,
@@ -72,7 +76,9 @@ def fit(
         raise ArcaError("Each rank of a fit needs a GPU of its own. Start fewer ranks, and leave out --device cuda:N.")
     if ranks.leads:
         DiskFolder(out).require_no_writer()
-    Fit(Cache(cache), resolved, extension_file, where, labels, images).run(out, on_epoch, ranks)
+    prepared = Fit(Cache(cache), resolved, extension_file, where, labels, images)
+    prepared.warn_of_cuts()
+    prepared.run(out, on_epoch, ranks)
     return out
 
 
@@ -112,7 +118,8 @@ class Fit:
         if isinstance(examples, AnchorExamples) and isinstance(recipe, ArcaRecipe):
             right, annotated = right_anchors(cache, rows, material.anchors, recipe)
             examples = replace(examples, right_anchors=right)
-        self.examples: AnyExamples = _true_to_language(examples, cache, rows)
+        self.examples: AnyExamples = _true_to_language(examples)
+        self.photos = material.photos
         with self._own_random_numbers():
             torch.manual_seed(recipe.seed)
             widths = None if isinstance(examples, LivePhotos) else examples.widths
@@ -130,9 +137,13 @@ class Fit:
             boxes_trained_on=annotated,
             labels_trained_on=int(rows.has_phrase.sum()) - annotated if boxes else 0,
             rows_sha256=self.examples.digest(),
-            code_sha256=CODE_SHA256,
+            photos_sha256=digest(self.photos.ids.tolist()),
+            code_sha256=code_digest(recipe, features.experts, Path(extension.record.file) if extension else None),
             vocabulary=tuple(vocabulary),
         )
+
+    def warn_of_cuts(self) -> None:
+        warn_of_cuts(self.cache.select(datasets=self.record.recipe.datasets), self.record.max_words, "this fit")
 
     def run(self, out: Path, on_epoch: EpochCallback | None = None, ranks: Ranks = ALONE, quiet: bool = False) -> None:
         if found := differences(self.record.identity(), ranks.from_leader(self.record.identity())):
@@ -140,7 +151,7 @@ class Fit:
         with self._own_random_numbers():
             trainer = Trainer(self.model.to(self.examples.device), self.examples, ranks, quiet)
             if ranks.leads:
-                with Run.claim(out, self.record, self.examples.photo_ids.tolist()) as run:
+                with Run.claim(out, self.record, self.photos) as run:
                     run.cache_in_use = self.cache
                     lead(trainer, run, on_epoch)
             else:
@@ -171,8 +182,8 @@ def _features(cache: Cache, recipe: AnyRecipe) -> FeatureSettings:
     return features
 
 
-def _true_to_language(examples: AnyExamples, cache: Cache, rows: Expressions) -> AnyExamples:
-    if isinstance(examples, LivePhotos) and examples.recipe.augment and not looks_english(cache, rows):
-        logger.warning("The phrases do not look English, so flips and crops, which could falsify them, are left out.")
+def _true_to_language(examples: AnyExamples) -> AnyExamples:
+    if isinstance(examples, LivePhotos) and examples.recipe.augment and is_plainly_foreign(examples.texts.tolist()):
+        logger.warning("The phrases are not English, so flips and crops, which could falsify them, are left out.")
         return replace(examples, knows_sides=False)
     return examples

@@ -8,7 +8,8 @@ import numpy as np
 from arca.cache import ArcaError, Cache
 from arca.cache.boxes import hits
 from arca.cache.files import digest
-from arca.cache.tables import TRAIN, VAL, Anchors, Expressions
+from arca.cache.tables import TRAIN, VAL, Anchors, Expressions, Photos
+from arca.extract.fingerprints import have_near_duplicates
 from arca.train.recipes import ArcaRecipe, Recipe
 
 logger = logging.getLogger(__name__)
@@ -68,9 +69,15 @@ def _without_leaks(cache: Cache, rows: Expressions, all_splits: Expressions) -> 
             "test split. With a single --dataset, its train split is used whole."
         )
     kept = rows.take(~leaks)
-    if shared := set(cache.photos.ids[kept.photos].tolist()) & set(cache.photos.ids[held_out.photos].tolist()):
+    if shared := _count_shared(cache.photos_of(kept)[0], cache.photos_of(held_out)[0]):
         logger.warning(
-            f"{len(shared):,} train photos are also in a val or test split, whose scores will be too high. "
-            "Unless that is a data set's design, split by photo."
+            f"{shared:,} train photos are also in a val or test split, or have a near-duplicate there, so its scores "
+            "will be too high. Unless that is a data set's design, split by photo."
         )
     return kept
+
+
+def _count_shared(photos: Photos, others: Photos) -> int:
+    ids = set(others.ids.tolist())
+    is_same = np.array([photo_id in ids for photo_id in photos.ids.tolist()], bool)
+    return int((is_same | have_near_duplicates(photos.fingerprints, others.fingerprints)).sum())

@@ -1,12 +1,14 @@
 """The run folder. It holds JSON and safetensors only, so opening one never runs code."""
 
 import json
+import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
+import numpy as np
 import torch
 from pydantic import Field
 from safetensors import SafetensorError, safe_open
@@ -17,15 +19,19 @@ from arca.cache import Cache
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike, digest, file_digest, is_url, local_path, publish
 from arca.cache.folders import DiskFolder
-from arca.cache.records import FolderRecord, differences
+from arca.cache.records import FolderRecord, differences, parse_json
 from arca.cache.settings import FeatureSettings, ModelSettings
+from arca.cache.tables import FINGERPRINT_SIDE, Expressions, Photos
+from arca.extract.text.tokens import warn_of_cuts
 from arca.train.data import InputWidths
 from arca.train.extensions import Extension, ExtensionRecord, load_extension
-from arca.train.heads import Head, build_head
-from arca.train.recipes import AnyRecipe
+from arca.train.heads import Head, build_head, fine_tunes
+from arca.train.recipes import AnyRecipe, PlaedRecipe
+
+logger = logging.getLogger(__name__)
 
 WEIGHTS, CHECKPOINT, METRICS = "weights.safetensors", "checkpoint.safetensors", "metrics.jsonl"
-PHOTO_IDS = "train_photos.txt"
+PHOTO_IDS, FINGERPRINTS = "train_photos.txt", "train_fingerprints.safetensors"
 WITHIN_RUN = "./"  # begins the source of a model in an export
 Metrics = Mapping[str, float]
 
@@ -34,7 +40,7 @@ class RunRecord(FolderRecord):
     FILE = "run.json"
     KIND = "a run"
 
-    format_version: int = 2
+    format_version: int = 3
     recipe: AnyRecipe = Field(discriminator="model")
     extension: ExtensionRecord | None
     cache: str
@@ -46,8 +52,17 @@ class RunRecord(FolderRecord):
     boxes_trained_on: int  # annotated ones: 0 for weak supervision
     labels_trained_on: int = 0  # predicted ones
     rows_sha256: str
+    photos_sha256: str = ""  # of the ids in `PHOTO_IDS`; formats 1 and 2 lack it
     code_sha256: str
     vocabulary: tuple[str, ...]  # the words whose vectors are trained, if any
+
+    @property
+    def max_words(self) -> int:
+        """How many of a phrase's words it reads; 0 for all."""
+        recipe = self.recipe
+        return (
+            recipe.max_words if isinstance(recipe, PlaedRecipe) and recipe.fine_tune else self.features.text.max_tokens
+        )
 
     def identity(self) -> dict[str, Any]:
         """What must agree for two runs to be the same one."""
@@ -56,21 +71,9 @@ class RunRecord(FolderRecord):
         return fields | self.features.identity() | {"experts": [expert.key for expert in self.features.experts]}
 
 
-def _code_digest() -> str:
-    root = Path(__file__).parents[1]
-    borrowed = [
-        "cache/boxes.py",
-        "extract/devices.py",
-        "extract/fuzzy.py",
-        "extract/ranks.py",
-        "extract/text/wordings.py",
-    ]
-    sources = [*sorted(root.glob("train/**/*.py")), *(root / name for name in borrowed)]
-    return digest(path.read_text(encoding="utf-8") for path in sources)
-
-
-# Of the code that turns a recipe and rows into weights. Taken at import: later edits are not what this process runs.
-CODE_SHA256 = _code_digest()
+class TrainPhotos(NamedTuple):
+    ids: list[str]
+    fingerprints: np.ndarray  # zeros where they are unknown, as in a run of format 1 or 2
 
 
 class Run:
@@ -81,23 +84,34 @@ class Run:
 
     @classmethod
     @contextmanager
-    def claim(cls, path: Path, record: RunRecord, photo_ids: Sequence[str]) -> Iterator[Self]:
+    def claim(cls, path: Path, record: RunRecord, photos: Photos) -> Iterator[Self]:
         """Start this run in a folder, or reopen it if the folder holds the same one."""
         DiskFolder(path).require_own(RunRecord.FILE, RunRecord.KIND)
         with DiskFolder(path).sole_writer():
             if RunRecord.is_in(path) and (found := differences(RunRecord.read(path).identity(), record.identity())):
                 raise ArcaError(f"{path} holds another run. Choose another --out, or delete it. There,{listing(found)}")
             record.write(path)
-            publish(path / PHOTO_IDS, "".join(f"{photo_id}\n" for photo_id in photo_ids))
+            publish(path / PHOTO_IDS, "".join(f"{photo_id}\n" for photo_id in photos.ids.tolist()))
+            _write_tensors(path / FINGERPRINTS, {"fingerprints": torch.from_numpy(photos.fingerprints)})
             yield cls(path)
 
     @property
     def finished(self) -> bool:
         return (self.path / WEIGHTS).is_file()
 
-    def photo_ids(self) -> set[str]:
-        """Of the photos that it was trained on."""
-        return set((self.path / PHOTO_IDS).read_text().split())
+    def train_photos(self) -> TrainPhotos:
+        """A list that is emptied or cut off would hide photos that were trained on, so it is checked."""
+        path, expected = self.path / PHOTO_IDS, self.record.photos_sha256
+        text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
+        ids = text.split()
+        # Without a digest, all that is known is that every fit has two photos.
+        if not (digest(ids) == expected if expected else len(ids) > 1 and text.endswith("\n")):
+            raise ArcaError(f"{path} is missing or damaged. Put it back, or run the same fit command again.")
+        if not expected:
+            return TrainPhotos(ids, np.zeros((len(ids), FINGERPRINT_SIDE, FINGERPRINT_SIDE), np.int8))
+        if not (self.path / FINGERPRINTS).is_file():
+            raise ArcaError(f"{self.path / FINGERPRINTS} is missing. Put it back, or run the same fit command again.")
+        return TrainPhotos(ids, _read_tensors(self.path / FINGERPRINTS)[0]["fingerprints"].numpy())
 
     def open_cache(self, path: PathLike | None = None) -> Cache:
         """A cache that has this run's features. By default, the one that it was fitted on."""
@@ -115,6 +129,12 @@ class Run:
                 f"Extract with the run's settings. In the cache,{listing(problems)}"
             )
         return cache
+
+    def warn_of_cuts(self, cache: Cache, rows: Expressions) -> None:
+        """Words that the cache has left out are lost to any run, but one that fine-tunes reads the text itself."""
+        own, cached = self.record.max_words, 0 if fine_tunes(self.record.recipe) else cache.settings.text.max_tokens
+        is_own = not cached or 0 < own <= cached
+        warn_of_cuts(rows, own if is_own else cached, self.path if is_own else cache.path)
 
     def models(self) -> FeatureSettings:
         """The run's feature settings, with an export's models found where it now lies."""
@@ -142,7 +162,11 @@ class Run:
     def _extension(self, file: PathLike | None) -> type[Extension] | None:
         """The one that predictions need, if any. The user names its file: a run's word is not enough to run code."""
         needed = self.record.extension
+        if file and not needed:
+            raise ArcaError(f"{self.path} was fitted without an extension. Leave out --extension.")
         if not (needed and needed.changes_the_head):
+            if file:
+                logger.info(f"{file} is not run: the extension of {self.path} only added losses to its fit.")
             return None
         if not file:
             raise ArcaError(f"The head in {self.path} has a module from {needed.file}. Name that with --extension.")
@@ -153,7 +177,7 @@ class Run:
     def metrics(self) -> list[Metrics]:
         path = self.path / METRICS
         try:
-            return [json.loads(line) for line in path.read_text().splitlines()] if path.is_file() else []
+            return [parse_json(line) for line in path.read_text().splitlines()] if path.is_file() else []
         except ValueError as error:
             raise ArcaError(f"{path} is damaged. The run works without it.") from error
 
@@ -165,7 +189,7 @@ class Run:
         if not (self.path / CHECKPOINT).is_file():
             return None
         state, notes = _read_tensors(self.path / CHECKPOINT)
-        return state, json.loads(notes["history"])
+        return state, parse_json(notes["history"])
 
     def save_checkpoint(self, state: Mapping[str, Tensor], history: Sequence[Metrics]) -> None:
         """`state` is on the host and contiguous, as `host_copy` makes it."""
@@ -186,9 +210,10 @@ def _write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: str) -> N
 
 
 def _read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
+    """The tensors are copies. As they come they keep the file mapped, and Windows could not replace or delete it."""
     with suppress(SafetensorError), safe_open(path, "pt") as file:
         names, notes = file.keys(), file.metadata() or {}
-        tensors = {name: file.get_tensor(name) for name in names}
+        tensors = {name: file.get_tensor(name).clone() for name in names}
         if notes.pop("checksum", None) == _checksum(tensors, notes):
             return tensors, notes
     raise ArcaError(f"{path} is damaged. Delete it, and run the same fit command again.")

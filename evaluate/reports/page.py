@@ -14,8 +14,9 @@ from arca.evaluate.exposure import exposure
 from arca.evaluate.grounding import UNRELATED
 from arca.evaluate.reports import pictures
 from arca.evaluate.reports.verdicts import UNSCORED, VERDICTS, Judged, judge, score_tables, verdict_table
+from arca.evaluate.truth import unchanged_share
 from arca.extract.devices import pick_device
-from arca.extract.text.tokens import character_span
+from arca.extract.text.tokens import character_span, count_cut
 from arca.train.data import AnchorExamples
 from arca.train.runs import Run
 
@@ -46,7 +47,11 @@ def report(
         raise ArcaError("These runs' caches hold different rows. Name one cache that serves them all.")
     shown = np.sort(np.random.default_rng(0).permutation(len(photos))[:MOST_PHOTOS])
     jpegs = dict(zip(shown.tolist(), pictures.thumbnails(photos.take(shown), Path(images)), strict=True))
-    judged = [judge(*each, images, extension, where) for each in zip(fitted, caches, selections, strict=True)]
+    judged, has_extension = [], any(run.record.extension for run in fitted)
+    for run, source, selection in zip(fitted, caches, selections, strict=True):
+        run.warn_of_cuts(source, selection)
+        own_extension = extension if run.record.extension or not has_extension else None
+        judged.append(judge(run, source, selection, images, own_extension, where))
     names = [run.path.resolve().name for run in fitted]
     names = names if len(set(names)) == len(names) else [str(run.path) for run in fitted]
 
@@ -57,6 +62,8 @@ def report(
                 "name": name,
                 "record": each.run.record,
                 "seen": exposure(caches[0], rows, each.run),
+                "unchanged": _unchanged(caches[0], rows, each),
+                "cut": count_cut(rows, each.run.record.max_words),
                 "strips": pictures.prototype_strips(each, photos.sizes, jpegs),
             }
             for name, each in zip(names, judged, strict=True)
@@ -84,6 +91,11 @@ def _rows(cache: Cache, splits: Sequence[str]) -> Expressions:
     if not rows:
         raise ArcaError(f"{cache.path} has no phrases to show. Run extract-features with an annotation file.")
     return rows if splits else rows.take(rows.splits != TRAIN) or rows
+
+
+def _unchanged(cache: Cache, rows: Expressions, run: Judged) -> float:
+    predicted_xyxy, has_anchors = run.predictions.boxes_xyxy[rows.has_true_box], run.outcomes.reachable is not None
+    return unchanged_share(cache, rows.take(rows.has_true_box), predicted_xyxy, has_anchors)
 
 
 def _identity(cache: Cache, rows: Expressions) -> Any:
@@ -121,6 +133,8 @@ def _pixels(box_xyxy: np.ndarray) -> list[int]:
 
 
 def _require_replaceable(path: Path) -> None:
+    if path.suffix.lower() not in ("", ".htm", ".html"):
+        raise ArcaError(f"A report is a web page, so --out {path} should end in .html.")
     if path.is_file():
         with path.open("rb") as file:
             if not (start := file.read(500)) or MARK in start:

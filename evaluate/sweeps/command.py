@@ -17,10 +17,11 @@ from arca.evaluate.sweeps.ranking import Outcomes, on_all_splits, ranked
 from arca.evaluate.sweeps.space import Range, Setting, Space, Variants, check_space, grid, one_at_a_time
 from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Bench, Trial, code_of
 from arca.evaluate.sweeps.workers import Crew, default_workers
-from arca.evaluate.truth import scorable_rows
+from arca.evaluate.truth import scorable_rows, warn_of_unchanged
 from arca.extract.devices import pick_device
-from arca.extract.ranks import Ranks
+from arca.extract.ranks import Ranks, collective
 from arca.train.extensions import load_extension, settings_of
+from arca.train.heads import fine_tunes
 from arca.train.recipes import AnyRecipe, PlaedRecipe, resolve_recipe
 from arca.train.rows import val_rows
 
@@ -31,6 +32,7 @@ HELD_OUT_SHARE = 0.15
 DIED = "Its process died, perhaps for lack of memory. Try fewer --workers."
 
 
+@collective
 def sweep(
     cache: PathLike,
     *,
@@ -66,13 +68,18 @@ def sweep(
     variants = Variants(base, declared, seeds)
     for setting in one_at_a_time(space) if ablate or trials else grid(space):
         variants(setting)  # a mistake shows before the first trial
+    if images and not (fine_tunes(base) or "fine_tune" in space):
+        raise ArcaError("This recipe reads the cache alone. --images goes with --recipe plaed-paper.")
+    if not ablate and (overruled := sorted(space.keys() & {*(settings or ()), *(["epochs"] if epochs else [])})):
+        logger.warning(f"--vary takes the place of the values that were set for {', '.join(overruled)}.")
     if all_splits:
         scorable_rows(source.expressions, source.path, (), base.datasets)
     DiskFolder(out).require_own(MARKER, "a sweep")
     extension, labels, images = (Path(each).resolve() if each else None for each in (extension, labels, images))
     bench = Bench(source, out.resolve() / "trials", where, rank_by, extension, labels, images)
     first, _, base_digest = bench.prepare(base)
-    bench = replace(bench, code=code_of(first))
+    first.warn_of_cuts()
+    bench = replace(bench, first=first.record, code=code_of(first.record))
     crew = Crew(ranks, workers or default_workers(where))
     del first
     with DiskFolder(out).sole_writer() if ranks.leads else nullcontext():
@@ -85,6 +92,7 @@ def sweep(
         else:
             outcomes = _try_all(bench, one_at_a_time(space) if ablate else grid(space), variants, crew)
         result = ranked(outcomes, list(space), variants, rank_by)
+        result["unchanged"] = warn_of_unchanged(source, val_rows(source, base))
         best = result["settings"][0]
         if all_splits and ranks.leads:
             result["splits"] = on_all_splits(best, bench)
@@ -117,6 +125,8 @@ def _ranking(cache: Cache, recipe: AnyRecipe, rank_by: str | None) -> tuple[AnyR
 def _try_all(bench: Bench, settings: list[Setting], variants: Variants, crew: Crew) -> Outcomes:
     recipes = {recipe.model_dump_json(): recipe for setting in settings for recipe in variants(setting)}
     finished = crew.do(bench.run, list(recipes.values()), "sweep")
+    if crew.workers > 1 and (starved := [recipe for recipe, trial in finished if trial and trial.out_of_memory]):
+        finished += crew._replace(workers=1).do(bench.run, starved, "again, alone")
     trials = {recipe.model_dump_json(): trial or Trial(error=DIED) for recipe, trial in finished}
     return [(setting, [trials[recipe.model_dump_json()] for recipe in variants(setting)]) for setting in settings]
 
@@ -130,6 +140,8 @@ def _search(bench: Bench, space: Space, variants: Variants, base_digest: str, tr
     identity = f"{base_digest} {variants.seeds} {bench.cache.manifest.contents}"
     search = Search(bench, space, whole_numbers, variants, identity)
     crew.do(search.step, search.remaining(trials) if crew.ranks.leads else [], "search")
+    if crew.workers > 1 and (starved := crew.ranks.from_leader(crew.ranks.leads and search.requeue_starved())):
+        crew._replace(workers=1).do(search.step, range(starved), "again, alone")
     if len(outcomes := search.outcomes()) < trials:
         logger.warning(f"{trials - len(outcomes)} trials did not end. {DIED}")
     return outcomes

@@ -16,6 +16,8 @@ from arca.cache.files import digest
 from arca.evaluate.sweeps.space import Range, Setting, Space, Variants
 from arca.evaluate.sweeps.trials import Bench, PrunedError, Trial
 
+STARVED = "out_of_memory"
+
 
 @dataclass(frozen=True)
 class Search:
@@ -26,12 +28,19 @@ class Search:
     base_digest: str  # of the code, the data and the settings that are not varied
 
     def remaining(self, trials: int) -> range:
-        """The numbers of the trials still to run. Those that were cut short are queued again."""
+        """The numbers of the trials still to run. Those that were cut short or ran out of memory are queued again."""
         study = self._study()
-        for trial in study.get_trials(states=[TrialState.RUNNING]):
-            study.tell(trial.number, state=TrialState.FAIL)
-            study.enqueue_trial(trial.params)
+        _requeue(study, study.get_trials(states=[TrialState.RUNNING]))
         return range(len(self.outcomes()), trials)
+
+    def requeue_starved(self) -> int:
+        """Queue the trials that ran out of memory again, and count them."""
+        study = self._study()
+        _requeue(
+            study,
+            starved := [each for each in study.get_trials(states=[TrialState.RUNNING]) if STARVED in each.user_attrs],
+        )
+        return len(starved)
 
     def step(self, number: int) -> None:
         """Draw a setting and try it with each seed. The first seed may be pruned, and the others with it."""
@@ -52,6 +61,9 @@ class Search:
             raise
         except ArcaError as error:  # values that are fine alone may not go together
             trials = [Trial(error=str(error))]
+        if any(trial.out_of_memory for trial in trials):  # it stays open too
+            asked.set_user_attr(STARVED, [trial.model_dump() for trial in trials])
+            return
         asked.set_user_attr("trials", [trial.model_dump() for trial in trials])
         if trials and not any(trial.error for trial in trials):
             study.tell(asked, mean(trial.scores[self.bench.rank_by] for trial in trials))
@@ -60,8 +72,11 @@ class Search:
 
     def outcomes(self) -> list[tuple[Setting, list[Trial]]]:
         """A setting that was pruned has no trials."""
-        ended = (each for each in self._study().trials if each.state.is_finished() and "trials" in each.user_attrs)
-        return [(each.params, list(map(self._found_here, each.user_attrs["trials"]))) for each in ended]
+        outcomes = []
+        for each in self._study().trials:
+            if (key := "trials" if each.state.is_finished() else STARVED) in each.user_attrs:
+                outcomes.append((each.params, list(map(self._found_here, each.user_attrs[key]))))
+        return outcomes
 
     def _found_here(self, fields: dict[str, Any]) -> Trial:
         """The sweep's folder may have moved."""
@@ -93,3 +108,9 @@ class Search:
         if key in self.whole_numbers:
             return trial.suggest_int(key, int(values.low), int(values.high), log=log)
         return trial.suggest_float(key, *values, log=log)
+
+
+def _requeue(study: optuna.Study, trials: list[optuna.trial.FrozenTrial]) -> None:
+    for trial in trials:
+        study.tell(trial.number, state=TrialState.FAIL)
+        study.enqueue_trial(trial.params)

@@ -9,6 +9,7 @@ from statistics import mean, stdev
 from typing import Any
 
 from arca.cache.files import publish
+from arca.cache.records import parse_json
 from arca.evaluate.csv_files import write_csv
 from arca.train.recipes import AnyRecipe
 
@@ -23,8 +24,8 @@ def spread(values: Sequence[float]) -> dict[str, float | None]:
 
 def write_results(folder: Path, result: Mapping[str, Any], best: AnyRecipe) -> None:
     """In place of an earlier sweep's."""
-    with suppress(OSError, ValueError):
-        for key in json.loads((folder / SUMMARY).read_bytes())["varied"]:
+    with suppress(OSError, ValueError, LookupError, TypeError):
+        for key in parse_json((folder / SUMMARY).read_bytes())["varied"]:
             (folder / f"plot-{key}.png").unlink(missing_ok=True)
     (folder / SPLITS_TABLE).unlink(missing_ok=True)
     publish(folder / SUMMARY, json.dumps(result, indent=1))

@@ -14,13 +14,14 @@ from filelock import FileLock
 
 from arca.cache import ArcaError, Cache
 from arca.cache.boxes import hits
-from arca.cache.errors import StorageError
-from arca.cache.files import digest, publish
+from arca.cache.errors import StorageError, is_out_of_memory
+from arca.cache.files import digest, file_digest, publish
 from arca.cache.records import Record
 from arca.evaluate.grounding import examples_for, ground
 from arca.evaluate.metrics import percent
 from arca.evaluate.retrieval import retrieval_score
 from arca.evaluate.truth import unreadable_in_val
+from arca.train.code_digest import code_digest
 from arca.train.data import AnchorExamples
 from arca.train.extensions import load_extension
 from arca.train.fitting import Fit
@@ -28,15 +29,11 @@ from arca.train.heads import Head
 from arca.train.model import Arca
 from arca.train.recipes import AnyRecipe
 from arca.train.rows import val_rows
-from arca.train.runs import Run
+from arca.train.runs import Run, RunRecord
 
 ACCURACY, RETRIEVAL = "accuracy", "retrieval"
 RESULT = "trial.json"
 RUNGS = 4  # a search may prune a trial after each such part of its epochs
-SCORING_SHA256 = digest(
-    (Path(__file__).parents[1] / name).read_text(encoding="utf-8")
-    for name in ("grounding.py", "metrics.py", "retrieval.py", "sweeps/trials.py")
-)
 
 
 class Trial(Record):
@@ -46,6 +43,7 @@ class Trial(Record):
     training_seconds: float = 0
     seconds: float = 0  # with all that goes with training
     error: str | None = None
+    out_of_memory: bool = False  # which may be the fault of the trials beside it
 
 
 class PrunedError(Exception):
@@ -63,7 +61,8 @@ class Bench:
     extension: Path | None = None
     labels: Path | None = None
     images: Path | None = None
-    code: str = ""  # `code_of` the first fit; trials that came to run other code are not comparable with it
+    first: RunRecord | None = None  # of the fit with nothing varied
+    code: str = ""  # `code_of` that one; trials that came to run other code are not comparable with it
 
     def run(self, recipe: AnyRecipe, keep_going: Callable[[int, float], bool] | None = None) -> Trial:
         """`keep_going(rung, score)` may end the trial early, with `PrunedError`."""
@@ -73,18 +72,27 @@ class Bench:
         except (PrunedError, StorageError):
             raise
         except Exception as error:  # whatever a setting or an extension causes, the other trials go on
+            if is_out_of_memory(error):
+                return Trial(error="It ran out of memory.", out_of_memory=True)
             return Trial(error=str(error) if isinstance(error, ArcaError) else repr(error))
+        finally:
+            if self.device.type == "cuda":  # an idle worker would keep its memory from the others
+                torch.cuda.empty_cache()
 
     def prepare(self, recipe: AnyRecipe) -> tuple[Fit, "Judge", str]:
         extension = load_extension(self.extension) if self.extension else None
         fit = Fit(self.cache, recipe, extension, self.device, self.labels, self.images)
         judge = Judge(self.cache, fit, self.rank_by)
-        return fit, judge, digest([json.dumps(fit.record.identity(), sort_keys=True), judge.digest()])[:16]
+        return (
+            fit,
+            judge,
+            digest([json.dumps(fit.record.identity(), sort_keys=True), judge.digest(), code_of(fit.record)])[:16],
+        )
 
     def _run(self, recipe: AnyRecipe, keep_going: Callable[[int, float], bool] | None) -> Trial:
         started = time.perf_counter()
         fit, judge, name = self.prepare(recipe)
-        if code_of(fit) != self.code:
+        if self.first and code_of(self.first) != self.code:
             raise ArcaError("The code was edited while the sweep ran. Run it again.")
         folder, epochs = self.folder / name, fit.record.recipe.epochs
 
@@ -140,12 +148,14 @@ class Judge:
 
     def digest(self) -> str:
         boxes = np.nan_to_num(self.rows.boxes_xyxy) * self.rows.has_true_box[:, None]
-        return digest([self.examples.digest(), boxes.tobytes(), str(self.misses), SCORING_SHA256])
+        return digest([self.examples.digest(), boxes.tobytes(), str(self.misses)])
 
 
-def code_of(fit: Fit) -> str:
-    extension = fit.record.extension
-    return digest([fit.record.code_sha256, extension.sha256 if extension else "", SCORING_SHA256])
+def code_of(record: RunRecord) -> str:
+    """The digest of all that fits and scores such a run."""
+    extension = Path(record.extension.file) if record.extension else None
+    imported = code_digest(record.recipe, record.features.experts, extension, start=__name__)
+    return digest([imported, file_digest(extension) if extension else ""])  # a run records that file's very bytes
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """Running trials side by side. A light head cannot keep several cores, or a GPU, busy by itself."""
 
+import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
@@ -10,6 +11,7 @@ from joblib import Parallel, delayed, parallel_config
 from tqdm import tqdm
 
 from arca.extract.ranks import Ranks, end_with_parent
+from arca.train.columns import FITS_ON_GPU
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
@@ -47,7 +49,7 @@ def side_by_side(
             with parallel_config("loky", inner_max_num_threads=max(1, torch.get_num_threads() // workers)):
                 pool = Parallel(workers, return_as="generator_unordered", batch_size=1, pre_dispatch="n_jobs")
                 for number, result in pool(
-                    delayed(_numbered)(os.getpid(), work, number, pending[number]) for number in numbers
+                    delayed(_numbered)(os.getpid(), workers, work, number, pending[number]) for number in numbers
                 ):
                     yield pending.pop(number), result
             alone = False
@@ -57,7 +59,12 @@ def side_by_side(
             alone = not alone
 
 
-def _numbered(parent: int, work: Callable[[Task], Result], number: int, task: Task) -> tuple[int, Result]:
+def _numbered(parent: int, workers: int, work: Callable[[Task], Result], number: int, task: Task) -> tuple[int, Result]:
     if parent != os.getpid():
         end_with_parent(parent)
-    return number, work(task)
+    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
+    before = FITS_ON_GPU.set(workers * math.ceil(ranks_here / max(1, torch.cuda.device_count())))
+    try:
+        return number, work(task)
+    finally:
+        FITS_ON_GPU.reset(before)

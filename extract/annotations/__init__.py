@@ -12,6 +12,7 @@ from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike
 from arca.extract.annotations.recognition import files_at, read_file
 from arca.extract.annotations.rows import Row
+from arca.extract.annotations.splits import fill_splits
 
 __all__ = ["Row", "read_annotations", "without_cycle_collection"]
 
@@ -35,6 +36,9 @@ def read_annotations(paths: Iterable[PathLike]) -> list[Row]:
     """The rows of all files and data set folders, in order. A file that is named twice is read once."""
     files = {file.resolve(): file for path in paths for file in files_at(Path(path))}
     by_file = {file: _usable_rows(file) for file in files.values()}
+    among_folders = len({file.absolute().parent for file in by_file}) > 1
+    for file, rows in by_file.items():
+        fill_splits(rows, file, among_folders)
     _require_distinct_splits(by_file)
     return _keep_schemes_apart([row for rows in by_file.values() for row in rows])
 

@@ -1,13 +1,16 @@
 """Predictions that come back from an annotation tool, to serve as a val split."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
 
+from arca.cache.errors import ArcaError, listing
 from arca.cache.files import file_digest, publish
 from arca.cache.tables import TRAIN, VAL
+from arca.extract.annotations.names import splits_in
 from arca.extract.annotations.rows import Fields, Reading, Row, make_rows, numbered
 
 logger = logging.getLogger(__name__)
@@ -23,13 +26,15 @@ def flattened(annotation: Fields) -> Fields:
 def read_coco(path: Path, content: dict[str, list[Any]]) -> Reading:
     """COCO's layout, with a phrase on each box, as `label` writes it."""
     photos = {photo["id"]: photo for photo in content["images"]}
+    named = splits_in(path.stem)
+    split = named.pop() if len(named) == 1 else VAL
 
     def to_fields(annotation: Fields) -> Iterable[Fields]:
         given, photo = flattened(annotation), photos[annotation["image_id"]]
         fields = {key: str(given[key]) for key in ATTRIBUTES if given.get(key) not in (None, "")}
         size = (photo["width"], photo["height"]) if photo.get("width") else None
         box = {"bbox": given["bbox"], "score": given.get("score"), "photo_size": size}
-        return [{"image": photo["file_name"], "text": "", "split": VAL, **fields, **box}]
+        return [{"image": photo["file_name"], "text": "", "split": split, **fields, **box}]
 
     return make_rows(path, numbered(content["annotations"], "annotation"), to_fields)
 
@@ -45,6 +50,28 @@ def is_unedited(path: Path) -> bool:
 
 def _seal_of(path: Path) -> Path:
     return path.resolve().with_name(f".{path.resolve().name}.sha256")
+
+
+def restore_folders(corrected: Sequence[Row], rows: Sequence[Row]) -> None:
+    """FiftyOne's export keeps only the file names. Give each its folder back, in place, from the rows it came from."""
+    if any("/" in row.image for row in corrected):
+        return
+    phrases: dict[str, dict[str, set[str | None]]] = defaultdict(lambda: defaultdict(set))
+    for row in rows:
+        phrases[PurePosixPath(row.image).name][row.image].add(row.text)
+    unclear = {}
+    for row in corrected:
+        namesakes = phrases[row.image]
+        fitting = [name for name, texts in namesakes.items() if row.text in texts] or list(namesakes)
+        if len(fitting) > 1:
+            unclear[row.image] = f"{row.image}: {' or '.join(fitting[:3])}"
+        elif fitting:
+            row.image = fitting[0]
+    if unclear:
+        raise ArcaError(
+            "--val names photos without their folders, and some fit several. In FiftyOne, export with rel_dir. "
+            f"For a photo at the top of --images, write ./ before its name.{listing(list(unclear.values()))}"
+        )
 
 
 def with_val(rows: Sequence[Row], corrected: Sequence[Row]) -> list[Row]:

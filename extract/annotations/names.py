@@ -1,13 +1,22 @@
-"""What only a published file's name tells: its split, and its data set."""
+"""What only a file's name tells: its split, and its data set."""
 
 import os
 import re
 from pathlib import Path
 
 from arca.cache import ArcaError
-from arca.extract.annotations.rows import Fields
+from arca.cache.tables import TRAIN, VAL
+from arca.extract.annotations.rows import SPELLINGS, Fields
 
 SPLIT = re.compile(r"(?<![a-z])(trainval|train|val|test[abc]?)(?:idation)?(?![a-z])")
+SPLIT_WORDS = {
+    **{name: name for name in (TRAIN, VAL, "test")},
+    **SPELLINGS,
+    "trainval": TRAIN,
+    "valid": VAL,
+    "testing": "test",
+}
+LESSER_SPLIT_WORDS = dict.fromkeys(["dev", "eval", "evaluation", "heldout", "holdout"], VAL)  # eval_test is test
 DATASETS = {  # patterns for what the peers call them, in a name whose words are joined by _
     r"(refcoco_?g|gref)_umd": ("refcocog", "umd"),
     r"refcoco_?g_google|gref": ("refcocog", "google"),
@@ -26,6 +35,14 @@ def split_of(path: Path) -> str:
     if len(splits) != 1:
         raise ArcaError(f"{path} should have its one split in its name, as refcoco_val{path.suffix} does. Rename it.")
     return splits.pop()
+
+
+def splits_in(name: str) -> set[str]:
+    """The splits that a name mentions, as do val, dogs_train, captions_val2017 and myTestSet."""
+    words = re.findall("[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name).lower())
+    stems = [word.removesuffix("set") for word in words]
+    found = [{known[stem] for stem in stems if stem in known} for known in (SPLIT_WORDS, LESSER_SPLIT_WORDS)]
+    return found[0] or found[1]
 
 
 def dataset_of(path: Path, *, by_folder: bool = False) -> Fields:

@@ -9,27 +9,46 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from arca.extract.annotations.rows import Fields, Reading, make_rows, numbered
+from arca.cache.errors import printable
+from arca.cache.tables import TRAIN
+from arca.extract.annotations.box_keys import box_keys
+from arca.extract.annotations.rows import NO_SPLIT, Fields, Reading, make_rows, numbered, split_name
 
 logger = logging.getLogger(__name__)
 
 REQUIRED = ("image", "text")
 KEYS = {*REQUIRED, "bbox", "split", "dataset", "score"}
+OTHER_NAMES = {"file_name": "image", "filename": "image", "caption": "text"}  # such as Hugging Face's
 
 
-def read_records(path: Path, entries: Iterable[tuple[str, Any]], parse: Callable[[Any], Any] = dict) -> Reading:
+def read_records(
+    path: Path, entries: Iterable[tuple[str, Any]], parse: Callable[[Any], Any] = dict, split: str = NO_SPLIT
+) -> Reading:
+    """`split` is for the rows that name none."""
     ignored: set[str] = set()
+    split_above, keys_above = TRAIN, set[str]()
 
     def to_fields(entry: Any) -> list[Fields]:
-        fields = _fields(parse(entry))
+        nonlocal split_above, keys_above
+        record = {plain_key(key): value for key, value in parse(entry).items()}
+        fields = _fields(record)
+        is_table, keys_above = record.keys() == keys_above, set(record)  # perhaps one that was exported as JSON
+        if "split" in fields:
+            split_above = split_name(str(fields["split"]))
+        elif (
+            is_table and "split" in record and split_above not in (TRAIN, split)
+        ):  # which is how merged cells are saved
+            raise ValueError(f"the split is blank below '{split_above}', and could be that or {TRAIN}; fill it in")
         for key in fields.keys() - KEYS:
             ignored.add(key)
             del fields[key]
-        return [fields]
+        if "image" not in record:  # Hugging Face's names start from the file's own folder
+            fields["folder"] = str(path.parent)
+        return [fields | {"text": text} for text in fields["text"]] if isinstance(fields["text"], list) else [fields]
 
-    reading = make_rows(path, entries, to_fields)
+    reading = make_rows(path, entries, to_fields, split=split)
     if ignored:
-        logger.warning("%s: ignoring the keys %s.", path, ", ".join(sorted(ignored)))
+        logger.warning(printable(f"{path}: ignoring the keys {', '.join(sorted(ignored))}."))
     return reading
 
 
@@ -39,7 +58,7 @@ def read_json_lines(path: Path, text: str) -> Reading:
 
 
 def has_own_keys(keys: Iterable[str]) -> bool:
-    return set(REQUIRED) <= set(map(plain_key, keys))
+    return set(REQUIRED) <= {OTHER_NAMES.get(key, key) for key in map(plain_key, keys)}
 
 
 @lru_cache
@@ -58,12 +77,19 @@ def _parse_line(line: str) -> Any:
 
 
 def _fields(record: Fields) -> Fields:
-    fields = {plain_key(key): value for key, value in record.items() if not _is_blank(value)}
+    fields = {key: value for key, value in record.items() if not _is_blank(value)}
+    for other, key in OTHER_NAMES.items():
+        if other in fields and key not in record:
+            fields[key] = fields.pop(other)
     for key in REQUIRED:
         if key not in fields:
             raise ValueError(f'"{key}" is missing or empty')
     if "split" not in fields and (misspelt := next(filter(_resembles_split, fields), None)):
         raise ValueError(f'rename "{misspelt}" to "split", or this row would be trained on')
+    if isinstance(named := fields.get("bbox"), dict) and (keys := box_keys(tuple(named))):
+        fields["bbox"] = keys.take_box(named)
+    elif "bbox" not in fields and (keys := box_keys(tuple(record))):
+        fields["bbox"] = keys.take_box(fields)
     return fields
 
 

@@ -11,7 +11,7 @@ import msgspec
 
 from arca.cache import ArcaError
 from arca.extract.annotations.names import NOT_FROM_COCO, dataset_of, refer_dataset_of, split_of
-from arca.extract.annotations.rows import Fields, Reading, make_rows, numbered
+from arca.extract.annotations.rows import NO_SPLIT, Fields, Reading, make_rows, numbered
 from arca.extract.coco import coco_id, coco_name
 
 
@@ -34,9 +34,12 @@ def read_refer(path: Path, refs: list[Any]) -> Reading:
     photos = {photo["id"]: _photo(photo["file_name"], photo) for photo in instances["images"]}
 
     def to_fields(ref: Any) -> Iterable[Fields]:
-        if ref["ann_id"] not in boxes or ref["image_id"] not in photos:
-            raise ValueError(f"instances.json lacks the annotation {ref['ann_id']} or the image {ref['image_id']}")
-        shared = photos[ref["image_id"]] | {"bbox": boxes[ref["ann_id"]], "split": ref["split"]}
+        targets = [each for each in ref["ann_id"] if each != -1] if isinstance(ref["ann_id"], list) else [ref["ann_id"]]
+        if len(targets) != 1:  # as in gRefCOCO
+            raise ValueError(f"it has {len(targets)} boxes, not one")
+        if targets[0] not in boxes or ref["image_id"] not in photos:
+            raise ValueError(f"instances.json lacks the annotation {targets[0]} or the image {ref['image_id']}")
+        shared = photos[ref["image_id"]] | {"bbox": boxes[targets[0]], "split": ref["split"]}
         return _each((sentence["sent"] for sentence in ref["sentences"]), shared)
 
     return make_rows(path, numbered(refs), to_fields, published=True, **refer_dataset_of(path))
@@ -99,7 +102,8 @@ def read_mdetr(path: Path, content: dict[str, list[Any]]) -> Reading:
     """COCO's layout, with an `images` entry per sentence."""
     boxes = defaultdict(list)
     for annotation in content["annotations"]:
-        boxes[annotation["image_id"]].append(annotation["bbox"])
+        if not annotation.get("empty"):  # RefDrone's mark for a phrase without a target
+            boxes[annotation["image_id"]].append(annotation["bbox"])
 
     def to_fields(entry: Any) -> Iterable[Fields]:
         if len(own := boxes[entry["id"]]) != 1:
@@ -108,6 +112,18 @@ def read_mdetr(path: Path, content: dict[str, list[Any]]) -> Reading:
 
     entries = numbered(content["images"], "image")
     return make_rows(path, entries, to_fields, published=True, split=split_of(path), **dataset_of(path))
+
+
+def read_coco_captions(path: Path, content: dict[str, list[Any]]) -> Reading:
+    """A caption is a phrase without a box. People write this layout for their own photos too."""
+    names = {photo["id"]: photo["file_name"] for photo in content["images"]}
+
+    def to_fields(entry: Any) -> Iterable[Fields]:
+        if entry["image_id"] not in names:
+            raise ValueError(f"there is no image {entry['image_id']}")
+        return _each([entry["caption"]], {"image": names[entry["image_id"]]})
+
+    return make_rows(path, numbered(content["annotations"], "annotation"), to_fields, split=NO_SPLIT)
 
 
 def read_jxu124(path: Path, entries: list[Any]) -> Reading:
@@ -145,3 +161,5 @@ def _beside(path: Path, name: str, layout: Any = Any) -> Any:
         raise ArcaError(f"{companion} is not laid out as published: {error}") from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise ArcaError(f"{companion} is cut off, or is not JSON: {error}") from None
+    except RecursionError:
+        raise ArcaError(f"{companion} is nested too deeply to hold annotations.") from None

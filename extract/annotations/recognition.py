@@ -4,21 +4,33 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
+from itertools import chain
 from pathlib import Path
 from typing import Any
-
-from pydantic_core import from_json
+from zipfile import ZipFile
 
 from arca.cache.errors import ArcaError, listing
+from arca.cache.records import parse_json
 from arca.extract.annotations import corrections, own, published
+from arca.extract.annotations.csv_text import read_csv
 from arca.extract.annotations.names import dataset_of, refer_dataset_of
 from arca.extract.annotations.rows import LONGEST_ROW, Reading, numbered
-from arca.extract.annotations.spreadsheets import read_csv
+from arca.extract.annotations.workbooks import load_sheets, read_sheets
 from arca.extract.unpickling import load_pickle, load_tensors
 
 ZIP, OLD_TORCH, PARQUET, PICKLES = b"PK\x03\x04", b"\x80\x02\x8a\n", b"PAR1", (b"\x80", b"(lp", b"]q")
-WORKBOOKS = {".numbers", ".ods", ".xls", ".xlsx"}
-FILES_OF_A_FOLDER = ("refs(*).p", "referit_query_*.json", "[!.]*_*.pth", "[!.]*.parquet", "data/[!.]*.parquet")
+OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+WITHIN_WORKBOOKS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
+COCO_WITHIN_ZIP = re.compile(r"(^|/)annotations/instances_[^/]*\.json$")
+FILES_OF_A_FOLDER = (
+    "refs(*).p",
+    "referit_query_*.json",
+    "[!.]*_*.pth",
+    "[!.]*.parquet",
+    "data/[!.]*.parquet",
+    "annotations/instances_default.json",
+    *(f"{within}metadata.{suffix}" for within in ("", "[!.]*/") for suffix in ("jsonl", "csv")),
+)
 
 
 class NoDatasetError(ArcaError):
@@ -41,11 +53,22 @@ def files_at(path: Path) -> list[Path]:
 
 
 def read_file(path: Path) -> Reading:
+    try:
+        return _read_file(path)
+    except MemoryError:
+        raise ArcaError(f"{path} does not fit in memory. Divide it, or use a machine with more.") from None
+    except RecursionError:
+        raise ArcaError(f"{path} is nested too deeply to hold annotations.") from None
+
+
+def _read_file(path: Path) -> Reading:
     with path.open("rb") as file:
         start = file.read(8)
-    if path.suffix.lower() in WORKBOOKS:
-        raise ArcaError(f"{path} is a workbook. Save its sheet as CSV, in UTF-8.")
-    if start.startswith((ZIP, OLD_TORCH)):
+    if start.startswith(ZIP):
+        return _read_archive(path)
+    if start.startswith(OLD_EXCEL):
+        return read_sheets(path, _load(path, load_sheets))
+    if start.startswith(OLD_TORCH):
         return _read_content(path, _load(path, load_tensors))
     if start.startswith(PICKLES):
         return _read_content(path, _load(path, load_pickle))
@@ -54,6 +77,27 @@ def read_file(path: Path) -> Reading:
             raise ArcaError(f"{path} is a parquet file, which needs pyarrow: pip install pyarrow")
         return _read_content(path, _load(path, _load_parquet))
     return _read_text(path)
+
+
+def _read_archive(path: Path) -> Reading:
+    """Workbooks, PyTorch's files and CVAT's exports are all ZIP archives."""
+    with _load(path, ZipFile) as archive:
+        names = archive.namelist()
+        if WITHIN_WORKBOOKS.intersection(names):
+            return read_sheets(path, _load(path, load_sheets))
+        if any(name.endswith("data.pkl") for name in names):
+            return _read_content(path, _load(path, load_tensors))
+        members = [path / name.lstrip("/") for name in names if COCO_WITHIN_ZIP.search(name)]
+        contents = _load(
+            path, lambda _: [parse_json(archive.read(name)) for name in filter(COCO_WITHIN_ZIP.search, names)]
+        )
+    if not members:
+        raise ArcaError(
+            f"{path} is an archive without annotations/instances_default.json. From CVAT, export as COCO 1.0; "
+            "from Numbers, as Excel or CSV. Unpack any other archive."
+        )
+    rows, problems = zip(*map(_read_content, members, contents), strict=True)
+    return Reading(list(chain(*rows)), list(chain(*problems)))
 
 
 def _read_text(path: Path) -> Reading:
@@ -67,12 +111,13 @@ def _read_text(path: Path) -> Reading:
     if path.suffix.lower() not in {".json", ".jsonl"} and not re.match(r"\s*(\[\s*)?\{", text):
         return read_csv(path, text)
     try:
-        content = from_json(text)
+        content = parse_json(text)
     except ValueError as error:
         if path.suffix.lower() == ".jsonl" or re.match(r"\s*\{.*\}\s*\n", text):
             return own.read_json_lines(path, text)
         raise ArcaError(f"{path} is cut off, or is not JSON: {error}") from None
-    if isinstance(content, dict) and not all(isinstance(value, list | dict) for value in content.values()):
+    is_object = isinstance(content, dict) and not {"images", "annotations"} <= content.keys()
+    if is_object and not all(isinstance(value, list | dict) for value in content.values()):
         return own.read_records(path, [("line 1", content)])
     return _read_content(path, content)
 
@@ -111,6 +156,10 @@ def _reader_for(path: Path, content: Any) -> Callable[[Path, Any], Reading]:
             return lambda path, records: own.read_records(path, numbered(records, "row"))
         case {"images": [{"caption": _}, *_], "annotations": _}:
             return published.read_mdetr
+        case {"images": _, "annotations": [{"caption": _} as first, *_]} if "bbox" not in first:
+            return published.read_coco_captions
+        case {"images": _, "annotations": []}:
+            return lambda *_: Reading([], [])
         case {"images": _, "annotations": boxes}:
             if any("text" in corrections.flattened(box) for box in boxes):
                 return corrections.read_coco
@@ -129,6 +178,8 @@ def _reader_for(path: Path, content: Any) -> Callable[[Path, Any], Reading]:
 def _load(path: Path, load: Callable[[Path], Any]) -> Any:
     try:
         return load(path)
+    except MemoryError:
+        raise
     except Exception as error:  # a damaged file can fail in any way
         raise ArcaError(f"{path} cannot be read: {str(error).splitlines()[0] if str(error) else 'cut off'}") from error
 

@@ -15,6 +15,7 @@ from arca.cache.tables import TRAIN
 from arca.extract.text.tokens import WORD
 
 NO_DATASET = "default"
+NO_SPLIT = ""  # of a row that names none, until its file decides
 LONGEST_TEXT = 10_000  # characters, of a phrase or a name
 LONGEST_ROW = 1_000_000  # characters, of a line
 SPELLINGS = {"testa": "testA", "testb": "testB", "testc": "testC", "training": TRAIN, "validation": "val"}
@@ -33,7 +34,7 @@ def _plain_name(name: str) -> str:
 
 
 @lru_cache
-def _split_name(name: str) -> str:
+def split_name(name: str) -> str:
     name = _plain_name(name).casefold()
     return SPELLINGS.get(re.sub(r"[\s_-]", "", name), name)
 
@@ -48,13 +49,18 @@ class Row:
     image: Annotated[Text, Field(min_length=1)]
     text: Text | None  # None for a photo that came without annotations
     bbox: tuple[float, float, float, float] | None = None  # x, y, width, height
-    split: Annotated[ShortEnough, AfterValidator(_split_name)] = TRAIN
+    split: Annotated[ShortEnough, AfterValidator(split_name)] = TRAIN
     dataset: Annotated[ShortEnough, AfterValidator(_plain_name)] = NO_DATASET
     score: float | None = None  # marks the box as a prediction
+    folder: str = ""  # in which to look for the photo first
     # Only the published formats give these.
     published: bool = False
     scheme: str = ""  # who split the data set, where several have: unc, umd, google, berkeley
     photo_size: tuple[PositiveInt, PositiveInt] | None = None  # of the copy that the box was drawn on
+
+    @property
+    def file(self) -> str:
+        return self.origin.rpartition(", ")[0]
 
     @field_validator("text")
     @classmethod
@@ -75,7 +81,7 @@ class Row:
     def _has_an_area(cls, bbox: tuple[float, ...] | None) -> tuple[float, ...] | None:
         if bbox and (bbox[2] <= 0 or bbox[3] <= 0):
             raise ValueError(f"the width and height in {list(bbox)} should be above 0")
-        if bbox and max(bbox) <= 1:
+        if bbox and max(bbox) <= 1.01:
             raise ValueError(f"{list(bbox)} looks like fractions of the photo; give pixels")
         return bbox
 
@@ -97,6 +103,8 @@ def make_rows(
         except (AttributeError, LookupError, TypeError, ValueError) as error:
             reading.problems.append(f"{origin}: {f'{error} is missing' if isinstance(error, KeyError) else error}")
             continue
+        if not described:
+            reading.problems.append(f"{origin}: it has no sentences")
         for fields in described:
             try:
                 reading.rows.append(validate({**shared, **fields, "origin": origin}))

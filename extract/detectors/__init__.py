@@ -1,12 +1,13 @@
 """Detectors propose the anchors. Each is a class with the interface of `base.Detector`, listed here."""
 
 from pathlib import Path
+from typing import Any
 
 from arca.cache import ArcaError
 from arca.cache.settings import DetectorSettings, ModelSettings
 from arca.extract.coco import CLASSES
 from arca.extract.detectors import yolo_files
-from arca.extract.sources import CONFIG, PREPROCESSOR, Registry, built_in, read_json
+from arca.extract.sources import CONFIG, PREPROCESSOR, Registry, built_in, read_json, read_preprocessing
 
 YOLO = "yolov3"
 DETR = built_in("arca.extract.detectors.detr:Detr", defaults={"size": 512})
@@ -38,15 +39,24 @@ def describe_detector(
         model = REGISTRY.describe(name, [cached] if cached else [])
         classes = cached.classes if cached and model is cached else _class_names(model)
         if model.family in REAL_TIME_DETRS:
-            size = size or square_side(REGISTRY.fetch(model.source, PREPROCESSOR))
+            size = size or trained_side(read_preprocessing(REGISTRY.fetch(model.source, PREPROCESSOR)))
     chosen = {"nms_iou": 0.6, **REGISTRY.families[model.family].defaults, "top_k": top_k, "classes": classes}
     return DetectorSettings(**dict(model) | chosen | ({"size": size} if size else {}))
 
 
-def square_side(preprocessor_config: Path) -> int | None:
-    """Of a model that was trained on photos squeezed to a square."""
-    size = read_json(preprocessor_config).get("size")
-    return size.get("height") if isinstance(size, dict) else None
+def trained_side(preprocessing: dict[str, Any]) -> int | None:
+    """The side of the square that a model was trained on, whether photos were squeezed or padded to it."""
+    for key, names in [("pad_size", ["height", "width"]), ("size", ["height"]), ("size", ["max_height", "max_width"])]:
+        sizes = preprocessing.get(key)
+        if isinstance(sizes, dict) and all(map(sizes.get, names)) and (key == "size" or is_padded(preprocessing)):
+            return max(map(sizes.__getitem__, names))
+    return None
+
+
+def is_padded(preprocessing: dict[str, Any]) -> bool:
+    """Whether photos kept their aspect, as they do in transformers' own training script."""
+    size = preprocessing.get("size")
+    return not (isinstance(size, dict) and size.get("height"))
 
 
 def _class_names(detector: ModelSettings) -> tuple[str, ...]:

@@ -10,14 +10,14 @@ from transformers import AutoModelForObjectDetection
 
 from arca.cache import ArcaError
 from arca.cache.settings import DetectorSettings
-from arca.extract.detectors import square_side
+from arca.extract.detectors import REAL_TIME_DETRS, is_padded, trained_side
 from arca.extract.detectors.base import Candidates
 from arca.extract.detectors.network import DetectorNetwork
 from arca.extract.experts.detr import as_grid, stride_of
-from arca.extract.runtime.framing import Fitted, Squeezed
-from arca.extract.runtime.network import Normalise
+from arca.extract.runtime.framing import Fitted, Letterboxed, Squeezed
+from arca.extract.runtime.network import Normalise, within_photo
 from arca.extract.runtime.pretrained import load_frozen
-from arca.extract.sources import PREPROCESSOR
+from arca.extract.sources import read_preprocessing
 
 
 class Detr(DetectorNetwork):
@@ -29,25 +29,33 @@ class Detr(DetectorNetwork):
             self.stride = stride_of(self.model.model.backbone)
             for head in (self.model.class_labels_classifier, self.model.bbox_predictor):
                 head.register_forward_pre_hook(lambda _, inputs: inputs[0].float())
-        if own_side := square_side(folder / PREPROCESSOR):
+        preprocessing, is_real_time = read_preprocessing(folder), settings.family in REAL_TIME_DETRS
+        own_side = trained_side(preprocessing)
+        if not is_padded(preprocessing) or (is_real_time and "size" not in preprocessing):
             self.framing = Squeezed(width=settings.size, height=settings.size)
+        elif (
+            is_real_time
+        ):  # they have no mask for padding, so they see it as they did in training: zeros, once normalised
+            self.framing = Letterboxed(side=settings.size, centred=False, grey=round(self.normalise.mean.mean().item()))
         else:
             self.framing = Fitted(long_side=settings.size, multiple=getattr(self.model.config, "patch_size", 1))
         self.to(device)
-        if own_side not in (None, settings.size):
+        if not isinstance(self.framing, Fitted) and own_side != settings.size:
             try:
                 self.detect([Image.new("RGB", (1, 1))])
             except (RuntimeError, ValueError) as error:  # each has its own strides and windows
-                raise ArcaError(f"The detector fails at --size {settings.size}. Try {own_side}.") from error
+                raise ArcaError(f"The detector fails at --size {settings.size}. Try {own_side or 640}.") from error
 
     def body(self) -> nn.Module | None:
         """bfloat16 would move a box's edge by whole pixels. DETR's heads stand apart from its body, but its successors
         refine their boxes layer by layer."""
         return self.model.model if self.is_original else None
 
-    def forward(self, pixels: Tensor) -> Candidates:
+    def forward(self, pixels: Tensor, places_xywh: Tensor | None = None) -> Candidates:
         found = self.model(inputs := self.normalise(pixels))
         boxes_xyxy = box_convert(found.pred_boxes, "cxcywh", "xyxy")
+        if places_xywh is not None:
+            boxes_xyxy = within_photo(boxes_xyxy * pixels.shape[1], places_xywh)
         queries = found.last_hidden_state[:, -boxes_xyxy.shape[1] :]  # YOLOS has its patches before them
         grid = as_grid(found.encoder_last_hidden_state, inputs, self.stride) if self.is_original else None
         return Candidates(queries, boxes_xyxy, *self._objectness_and_classes(found.logits), grid)

@@ -62,7 +62,7 @@ def graph_of(registry: Registry, settings: VisionSettings) -> Graph:
     """The model's graph, which is converted now if it has not been before."""
     made_from = settings.model_dump(include={"family", "weights_sha256", "size", "quantisation"})
     made_from["is_grid"] = bool(getattr(settings, "cells", 0))  # timm's input then has another size
-    key = digest([registry.families[settings.family].runner, json.dumps(made_from, sort_keys=True), _converter()])
+    key = digest([registry.family_of(settings).runner, json.dumps(made_from, sort_keys=True), _converter()])
     for root in _roots():
         folder = root / f"{settings.family.replace(':', '-')}-{key[:16]}"
         if graph := Graph.read(folder) or _convert_once(registry, settings, folder):
@@ -103,9 +103,7 @@ def _convert_once(registry: Registry, settings: VisionSettings, folder: Path) ->
         if graph := Graph.read(folder):  # another process was first
             return graph
         logger.info(f"Converting {settings.name} for the CPU. This happens once, and is kept in {folder.parent}.")
-        last_words = _run_converter(
-            (registry.families[settings.family].runner, source, settings, folder), settings.name
-        )
+        last_words = _run_converter((registry.family_of(settings).runner, source, settings, folder), settings.name)
         if graph := Graph.read(folder):
             return graph
         (folder / ONNX_FILE).unlink(missing_ok=True)  # a full disk needs the room

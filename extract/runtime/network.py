@@ -12,7 +12,7 @@ from arca.cache.settings import Quantisation
 from arca.extract.runtime.framing import Framing
 from arca.extract.runtime.pretrained import fold_batch_norms
 from arca.extract.runtime.quantisation import round_weights
-from arca.extract.sources import PREPROCESSOR, read_json
+from arca.extract.sources import read_preprocessing
 
 Statistics = tuple[Sequence[float], Sequence[float]]  # each channel's mean and standard deviation
 IMAGENET = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
@@ -33,7 +33,7 @@ class Normalise(nn.Module):
 
     @classmethod
     def for_checkpoint(cls, folder: Path) -> Self:
-        config = read_json(folder / PREPROCESSOR)
+        config = read_preprocessing(folder)
         statistics = config.get("image_mean", IMAGENET[0]), config.get("image_std", IMAGENET[1])
         return cls(*statistics if config.get("do_normalize", True) else UNNORMALISED)
 

@@ -8,6 +8,7 @@ from tokenizers import Tokenizer
 from torch import Tensor, nn
 from transformers import AutoModel
 
+from arca.cache import ArcaError
 from arca.cache.settings import TextSettings
 from arca.cache.tables import TokenStates, phrase_id, strings
 from arca.extract.devices import fast_precision
@@ -25,11 +26,14 @@ class LanguageModel(nn.Module):
         self.model.pooler = None
         self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
         self.tokenizer.enable_padding(pad_id=self.model.config.pad_token_id or 0)
-        self.tokenizer.enable_truncation(self.model.config.max_position_embeddings - 2)
+        self.tokenizer.no_truncation()
 
     def forward(self, phrases: Sequence[Sequence[str]]) -> Tensor:
         """[B, 1 + L, C]: [CLS], then each word as the mean of its pieces, then zeros."""
         encoded, device = self.tokenizer.encode_batch(list(map(list, phrases)), is_pretokenized=True), self.model.device
+        if len(encoded[0].ids) > (most := self.model.config.max_position_embeddings - 2):
+            longest = " ".join(max(phrases, key=len)[:8])
+            raise ArcaError(f"The language model reads at most {most} word pieces. Shorten the phrase '{longest} ...'.")
         pieces = torch.tensor([(each.ids, each.attention_mask) for each in encoded], device=device)
         states = self.model(input_ids=pieces[:, 0], attention_mask=pieces[:, 1]).last_hidden_state.float()
         words = torch.tensor([[-1 if word is None else word for word in each.word_ids] for each in encoded])

@@ -4,11 +4,14 @@ Choices are separated by commas, and one that is repeated is drawn more often. I
 and {} for a colour or another thing. A choice without _ is said alone, or after all else.
 """
 
+import re
 from collections.abc import Iterable
 
+from arca.extract.coco import coco_class
 from arca.extract.text.tokens import split_words
 
-PERSON = "person"
+PERSON, UNNAMED = "person", "thing"
+PLACEHOLDER = re.compile(r"LABEL_\d+|N/A|[\W\d_]*")  # what checkpoints have in place of a class's name
 ARTICLES, PRONOUNS = "a, the", "one, one, thing"
 SYNONYMS = {
     PERSON: "man, man, guy, guy, woman, woman, person, lady, girl, boy, kid, child, dude, player",
@@ -113,10 +116,22 @@ def choices(text: str) -> list[str]:
     return text.split(", ")
 
 
+def names_of(class_name: str) -> list[str]:
+    """A class in plain English, from a checkpoint's spelling: "pottedplant", "Cabinet/shelf" or "bat_(animal)"."""
+    if PLACEHOLDER.fullmatch(class_name):
+        return [UNNAMED]
+    if known := coco_class(class_name):
+        return [known]
+    spaced = re.sub(r"\(.*?\)|_|(?<=[a-z])(?=[A-Z][a-z])", " ", class_name)
+    alternatives = [" ".join(split_words(name)) for name in re.split("[/,]", spaced)]
+    return [name for name in alternatives if name] or [UNNAMED]
+
+
 def nouns(class_name: str) -> list[str]:
     """A thing is mostly called by its class's name. A person seldom is."""
-    synonyms = choices(SYNONYMS[class_name.lower()]) if class_name.lower() in SYNONYMS else []
-    return [class_name] * (1 if class_name.lower() == PERSON else 2 + len(synonyms)) + synonyms
+    names = names_of(class_name)
+    synonyms = choices(SYNONYMS[names[0]]) if coco_class(class_name) in SYNONYMS else []
+    return names * (1 if names == [PERSON] else 2 + len(synonyms)) + synonyms
 
 
 def all_words(classes: Iterable[str]) -> set[str]:

@@ -121,7 +121,8 @@ def test_wrong_photos_and_other_files_are_refused(fitted, tmp_path):
     for options, message in [
         ({"images": tmp_path}, "14 of 14 photos are missing"),
         ({"images": photos}, r"5\.png has changed"),
-        ({"out": project.annotations}, "is not an earlier report"),
+        ({"out": shutil.copy(project.annotations, tmp_path / "mine.html")}, "is not an earlier report"),
+        ({"out": tmp_path / "report.pdf"}, r"should end in \.html"),
     ]:
         with pytest.raises(ArcaError, match=message):
             report(run, **{"images": project.photos, "out": tmp_path / "report.html"} | options)

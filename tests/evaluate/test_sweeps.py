@@ -15,7 +15,7 @@ from arca.evaluate import score_splits, sweep
 from arca.evaluate.csv_files import write_csv
 from arca.evaluate.sweeps.space import Range, parse_space
 from arca.evaluate.sweeps.trials import Judge
-from arca.train import fit, fitting, loop
+from arca.train import fit, loop
 from arca.train.runs import Run
 
 QUICK = {"settings": scenes.SMALL, "epochs": 2, "workers": 1, "device": "cpu"}
@@ -79,7 +79,7 @@ def test_the_cache_is_verified_once(scene_cache, tmp_path, monkeypatch):
     assert len(shards) == len(set(shards)) == 6
 
 
-def test_trials_are_reused_unless_the_code_or_the_data_differ(tmp_path, epochs_trained, monkeypatch):
+def test_trials_are_reused_unless_the_data_differ(tmp_path, epochs_trained):
     def fits(cache, values):
         epochs_trained.clear()
         sweep(cache, out=tmp_path / "sweep", vary={"prototypes": values}, **QUICK)
@@ -89,8 +89,6 @@ def test_trials_are_reused_unless_the_code_or_the_data_differ(tmp_path, epochs_t
     assert [fits(cache, values) for values in ([2, 3], [2, 3], [3, "4", 4])] == [2, 0, 1]
     assert fits(rewritten(tmp_path / "train", lambda number, row: {"text": "cup"} if number == 9 else {}), [2]) == 1
     assert fits(rewritten(tmp_path / "val", lambda number, row: {} if number else {"bbox": (1, 1, 9, 9)}), [2]) == 1
-    monkeypatch.setattr(fitting, "CODE_SHA256", "edited")
-    assert fits(cache, [2]) == 1
 
 
 def test_workers_survive_a_trial_that_raises_and_one_that_dies(arca, scene_cache, tmp_path):
@@ -172,7 +170,7 @@ def test_without_boxes_or_splits_held_out_photos_rank_by_retrieval(tmp_path):
     trained, untrained = result["settings"]
     assert (result["ranked_by"], trained["values"]) == ("retrieval", {"learning_rate": 0.01})
     assert trained["retrieval"]["mean"] > 1.5 * untrained["retrieval"]["mean"]
-    assert len(Run(trained["trials"][0]["run"]).photo_ids()) == 170
+    assert len(Run(trained["trials"][0]["run"]).train_photos().ids) == 170
     assert "held_out_share" not in (tmp_path / "sweep/best.toml").read_text()
 
 

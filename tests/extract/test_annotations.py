@@ -9,7 +9,7 @@ from arca.extract.annotations import read_annotations
 CLEAN = """{"image": "é.jpg", "text": "left dog", "bbox": [1, 2, 30, 40], "split": "val"}
 {"image": "b.jpg", "text": "cat"}
 """
-TABLE = "image,text,x,y,w,h,split\né.jpg,left dog,1.5,2,30,40,val\nb.jpg,cat,,,,,\n"
+TABLE = "image,text,x,y,w,h,split\né.jpg,left dog,1.5,2,30,40,val\nb.jpg,cat,,,,,train\n"
 
 
 def read(tmp_path, content, name="rows.jsonl"):
@@ -89,8 +89,16 @@ def test_a_json_array_serves_too(tmp_path, indent):
         TABLE.replace("image,text,x", ' Image , "TEXT", X').replace("val", " Val "),
         '[draft] Our "best" phrases,,,\n\n' + TABLE.replace("\n", "\n,,,,,,\n\n"),
         TABLE.replace("\n", ",,\n").replace("cat,,,,", "cat,NA,NA,NA,NA"),
-        TABLE.replace("cat,,,,,", "cat,,,,,N/A").replace("val", "Validation") + "image,text,x,y,w,h,split\n",
-        'image,text,bbox,split\né.jpg,left dog,"[1.5, 2, 30, 40]",val\nb.jpg,cat,,\n',
+        TABLE.replace("val", "Validation") + "image,text,x,y,w,h,split\n",
+        'image,text,bbox,split\né.jpg,left dog,"[1.5, 2, 30, 40]",val\nb.jpg,cat,,train\n',
+        TABLE.replace("w,h", "width,height"),
+        TABLE.replace("x,y,w,h", "Left,Top,Width,Height"),
+        TABLE.replace("x,y,w,h", "bbox_x,bbox_y,bbox_w,bbox_h"),
+        TABLE.replace("x,y,w,h", "xmin,ymin,xmax,ymax").replace("30,40", "31.5,42"),
+        TABLE.replace("x,y,w,h", "x1,y1,x2,y2").replace("30,40", "31.5,42"),
+        TABLE.replace("image,text", "file_name,caption"),
+        "filename,text,width,height,x_min,y_min,x_max,y_max,split\né.jpg,left dog,640,480,1.5,2,31.5,42,val\n"
+        "b.jpg,cat,640,480,,,,,train\n",
     ],
 )
 def test_tables_as_people_save_them(tmp_path, content):
@@ -113,7 +121,12 @@ def test_tables_as_people_save_them(tmp_path, content):
         ("image;text;bbox\na.jpg;dog;1.200, 5, 1.500, 80", "bbox: the mark in 1.200"),
         (TABLE.replace("30", ""), "line 2: a box needs all of"),
         ("title\n" + TABLE.replace("left dog", '"left\ndog"').replace("cat", ""), '1 of 2 rows.*line 5: "text" is'),
-        (TABLE.replace("w,h", "width,height"), "only some of the columns x, y, w, h"),
+        (TABLE.replace("w,h", "w,hh"), "only some of the columns x, y, w, h"),
+        (TABLE.replace("x,y,w,h", "xmin,ymin,xmax,ymx"), "only some of the columns xmin, ymin, xmax, ymax"),
+        (TABLE.replace("train", ""), "line 3: the split is blank below 'val'"),
+        (TABLE.replace("train", "N/A").replace("val", "test"), "line 3: the split is blank below 'test'"),
+        ('image,text\na.jpg,"big dog\nb.jpg,left cat\nc.jpg,tv of 40"\n', "line 2: one cell runs on to line 4"),
+        ('text;image\n"big dog;a.PNG\ntv of 40";b.png\n', "line 2: one cell runs on to line 3"),
         (TABLE.replace("split", "Text"), 'two columns named "text"'),
         (TABLE.replace("split", "set"), 'rename "set" to "split"'),
         (TABLE.replace("text", "phrase"), 'needs a header with "image" and "text"'),

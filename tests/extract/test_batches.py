@@ -101,4 +101,5 @@ def test_torch_is_asked_for_a_gpu_only_where_there_is_a_driver(monkeypatch, has_
     monkeypatch.setattr(machine, "_has_gpu_driver", lambda: has_driver)
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (9, 0))
     assert machine.device_name(None) == expected

@@ -47,7 +47,7 @@ def test_the_cache_holds_the_rows_and_their_photos_features(project):
     rows, anchors = cache.expressions, cache.anchors(cache.photos.ids)
     assert rows.texts.tolist() == [row["text"] for row in project.rows]
     assert cache.photos.names[rows.photos].tolist() == [row["image"] for row in project.rows]
-    assert cache.words.words[rows.tokens[1, :5]].tolist() == ["the", "cup", "by", "a", ""]
+    assert cache.words.words[rows.tokens[:2]].tolist() == [["left", "dog", "", ""], ["the", "cup", "by", "a"]]
     assert rows.datasets[:3].tolist() == ["RefCOCO+", "RefCOCO+", "default"]
     assert rows.subject_spans[1].tolist() == [1, 2]
     assert rows.boxes_xyxy[0].tolist() == [5, 6, 45, 36]
@@ -258,14 +258,15 @@ def test_a_folder_of_corrupt_photos_replaces_nothing(project):
 def test_photos_that_were_hashed_before_an_interruption_are_not_hashed_again(project, monkeypatch):
     hashed, identify = [], survey.identify
 
-    def stop_at_the_fifth(path, upright):
-        hashed.append(path.name)
+    def stop_at_the_fifth(folder, name, stamp):
+        hashed.append(name)
         if len(hashed) == 5:
             raise KeyboardInterrupt
-        return identify(path, upright)
+        return identify(folder, name, stamp)
 
     monkeypatch.setattr(survey, "identify", stop_at_the_fifth)
     monkeypatch.setattr(survey, "NOTE_SECONDS", 0)
+    monkeypatch.setattr(survey, "PHOTOS_AT_ONCE", 1)
     with pytest.raises(KeyboardInterrupt):
         project.extract()
     assert not Cache(project.extract()).manifest.surveyed

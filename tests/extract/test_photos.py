@@ -70,18 +70,18 @@ def test_odd_photos_are_extracted(project):
     assert ((boxes_xyxy[..., :2] < boxes_xyxy[..., 2:]) & (boxes_xyxy[..., 2:] <= cache.photos.sizes[:, None])).all()
 
 
-def test_a_phone_photo_is_turned_and_cocos_is_not(project):
+def test_a_phone_photo_is_turned_whatever_its_name_and_a_data_sets_is_not(project):
     stored, exif = noise_photo(0), Image.Exif()
     exif[0x0112] = 6
     stored.save(project.photos / "000000000007.jpg", "PNG", exif=exif)
-    stored.save(project.photos / "1-as-stored.png")
+    stored.transpose(Image.Transpose.ROTATE_270).save(project.photos / "1-upright.png")
     stored.save(project.photos / "2-phone.jpg", "PNG", exif=exif)
     stored.transpose(Image.Transpose.ROTATE_270).save(project.photos / "3-upright.png")
-    names = ["000000000007.jpg", "1-as-stored.png", "2-phone.jpg", "3-upright.png"]
+    names = ["000000000007.jpg", "1-upright.png", "2-phone.jpg", "3-upright.png"]
     project.rows = [{"image": name, "text": "dog"} for name in names]
     for key, array in features_of(project.extract()).items():
         assert key == "photo_ids" or np.array_equal(array[::2], array[1::2])
-    assert Cache(project.cache).photos.sizes.tolist() == [[96, 64], [96, 64], [64, 96], [64, 96]]
+    assert Cache(project.cache).photos.sizes.tolist() == [[64, 96]] * 4
 
     known, published = Cache(project.cache).photos, Row("", "2-phone.jpg", "dog", published=True)
     assert survey_photos(stamp_photos([published], project.photos), project.photos, known)[0].sizes.tolist() == [

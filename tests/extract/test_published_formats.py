@@ -117,7 +117,7 @@ def test_what_cannot_be_read_says_why(tmp_path):
         ((folder / "instances.json").rename(tmp_path / "moved.json"), "boxes but no phrases"),
         (folder, "needs instances.json beside it"),
         (cut_off, "cannot be read"),
-        (workbook, "Save its sheet as CSV"),
+        (workbook, r"rows\.xlsx cannot be read"),
         (tmp_path / "mine_val.pth", "needs referit or flickr in its name"),
         (write_json(tmp_path / "other.json", [1, 2]), "no format that arca reads"),
     ]:

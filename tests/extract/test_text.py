@@ -45,7 +45,6 @@ def test_subjects(phrase, subject):
 
 def test_a_long_phrase_is_cut_and_its_subject_stays_inside():
     phrases = tokenize(["dog", "on the far left " * 5 + "dog"], 15)
-    assert phrases.cut.tolist() == [False, True]
     assert (phrases.tokens > 0).sum(1).tolist() == [1, 15]
     assert spans.SubjectFinder("rules")(phrases.phrases).tolist() == [[0, 1], [0, 15]]
 
@@ -111,7 +110,7 @@ def test_multilingual_words_take_the_whole_phrase_as_subject(project):
     assert Cache(project.extract(spans=chosen.spans)).expressions.subject_spans[0].tolist() == [0, 5]
 
 
-def test_unknown_words_and_cut_phrases_are_reported(arca, project):
+def test_unknown_words_are_reported(arca, project):
     project.rows = [{"image": "0.png", "text": "dog " * 20}, {"image": "1.png", "text": "犬 犬 犬 犬 犬"}]
     report = arca(*project.command_line()).stderr
-    assert "25.0% of their words are unknown to tiny-bert, and 50.0% of them were cut to 15 words" in report
+    assert "20.0% of their words are unknown to tiny-bert" in report

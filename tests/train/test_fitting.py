@@ -8,7 +8,7 @@ import scenes
 from arca.cache import ArcaError
 from arca.cache.folders import DiskFolder
 from arca.evaluate import ValScores, score_splits
-from arca.train import fit, fitting, loop
+from arca.train import fit, loop
 from arca.train.runs import Run
 from project import snapshot
 
@@ -75,9 +75,6 @@ def test_a_folder_with_another_run_is_refused_and_kept(scene_cache, tmp_path, mo
         weights(scene_cache, run, seed=1)
     with pytest.raises(ArcaError, match="rows_sha256"):
         weights(scenes.write_cache(tmp_path / "fewer", scenes.generate(train=59, val=0)), run)
-    monkeypatch.setattr(fitting, "CODE_SHA256", "edited")
-    with pytest.raises(ArcaError, match="code_sha256"):
-        weights(scene_cache, run)
     assert snapshot(run) == before
 
 

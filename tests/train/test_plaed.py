@@ -118,7 +118,7 @@ def test_rows_without_a_label_are_left_out(grid_cache, tmp_path):
     (labels := tmp_path / "one.jsonl").write_text(json.dumps({"image": row.image, "text": row.text, "bbox": row.bbox}))
     for made, photos in [(0, 1), (2, 60)]:
         run = Run(fit_plaed(grid_cache, tmp_path / str(made), {"made_phrases": made}, labels=labels))
-        assert (run.record.expressions, run.record.boxes_trained_on, len(run.photo_ids())) == (1, 1, photos)
+        assert (run.record.expressions, run.record.boxes_trained_on, len(run.train_photos().ids)) == (1, 1, photos)
 
 
 def test_a_batchs_targets_are_the_labels_by_their_scores_and_then_the_made_phrases_anchors(grid_cache, tmp_path):

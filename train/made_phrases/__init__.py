@@ -1,5 +1,5 @@
 """Phrases made from detections, such as "left dog" and "man in red". Their anchor is known, so they train directly."""
 
-from arca.train.made_phrases.speaker import MadePhrases, Speaker, looks_english, speaker_for
+from arca.train.made_phrases.speaker import MadePhrases, Speaker, speaker_for
 
-__all__ = ["MadePhrases", "Speaker", "looks_english", "speaker_for"]
+__all__ = ["MadePhrases", "Speaker", "speaker_for"]

@@ -12,7 +12,6 @@ import numpy as np
 from arca.cache import Cache
 from arca.cache.tables import COLOURS, PADDING, REGIONS, Anchors, Expressions
 from arca.extract.text import wordings
-from arca.extract.text.span_rules import ARTICLES, LINKS
 from arca.extract.text.tokens import split_words
 from arca.train.made_phrases.facts import Facts
 
@@ -21,10 +20,6 @@ logger = logging.getLogger(__name__)
 HELD_BYTES = 2**26
 FACT_COUNTS = (0, 1, 1, 1, 1, 1, 2, 2, 2, 2)
 PRONOUN_SHARE, ARTICLE_SHARE, FILLER_SHARE = 0.05, 0.15, 0.3
-# Phrases are English if enough of their words are basic ones that its neighbours do not share.
-SHARED_WORDS = "a an in on of to is was man hat orange pink beige top front jacket shirt shorts baby by under over"
-ENGLISH_WORDS = (wordings.all_words([wordings.PERSON]) | LINKS | ARTICLES) - {wordings.PERSON, *SHARED_WORDS.split()}
-ENGLISH_SHARE = 0.15
 
 
 class MadePhrases(NamedTuple):
@@ -48,12 +43,16 @@ class Speaker:
         classes = cache.settings.detector.classes
         self.photo_sizes, is_small = cache.photos_of(rows)[0].sizes, anchors.colours.nbytes < HELD_BYTES
         self.anchors = replace(anchors, colours=np.asarray(anchors.colours)) if is_small else anchors
-        self.per_photo, self.length = per_photo, rows.tokens.shape[1]
-        self.nouns = [wordings.nouns(name) if split_words(name) else ["thing"] for name in classes]
-        self.is_person = np.array([name.lower() == wordings.PERSON for name in classes])
-        self.facts = _facts(cache.settings.detector.top_k)
-        self.weights = np.array([fact.weight for fact in self.facts], np.float32)
+        self.per_photo, self.most_words = per_photo, cache.settings.text.max_tokens or None
         self.numbers = {word: number for number, word in enumerate(cache.words.words.tolist())}
+        # An older cache has no vectors for words that were added to the wordings since. All else can still be said.
+        self.lacking = sorted(wordings.all_words(classes) - self.numbers.keys())
+        self.pronouns = self._sayable(wordings.choices(wordings.PRONOUNS))
+        self.articles = self._sayable(wordings.choices(wordings.ARTICLES))
+        self.nouns = [self._sayable(wordings.nouns(name)) or self._sayable([name]) or self.pronouns for name in classes]
+        self.is_person = np.array([wordings.names_of(name) == [wordings.PERSON] for name in classes])
+        self.facts = list(map(self._in_known_words, _facts(cache.settings.detector.top_k)))
+        self.weights = np.array([fact.weight for fact in self.facts], np.float32)
         self.tokens_of: dict[str, list[int]] = {}
         # People say much that the speaker cannot. Sprinkled in, their other words teach the head to read past them.
         is_other = ~_among(cache, wordings.all_words(classes) | {""})
@@ -63,11 +62,13 @@ class Speaker:
         anchors = self.anchors.take(photos)
         targets, facts = self._choose(anchors, self.photo_sizes[photos], random)
         chance, classes = Random(int(random.integers(2**63))), anchors.classes.tolist()
-        tokens, spans = np.full((targets.size, self.length), PADDING, np.int32), np.zeros((targets.size, 2), np.int32)
+        phrases, spans = [], np.zeros((targets.size, 2), np.int32)
         for row, (target, pair) in enumerate(zip(targets.ravel().tolist(), facts.reshape(-1, 2).tolist(), strict=True)):
             subject, rest = self._word(classes[row // self.per_photo], target, pair, chance)
-            words = (subject + rest)[: self.length]
-            tokens[row, : len(words)], spans[row, 1] = words, min(len(subject), self.length)
+            phrases.append((subject + rest)[: self.most_words])
+            spans[row, 1] = len(subject[: self.most_words])
+        width = max(map(len, phrases))
+        tokens = np.array([words + [PADDING] * (width - len(words)) for words in phrases], np.int32)
         return MadePhrases(tokens, spans, targets.ravel())
 
     def _choose(
@@ -95,10 +96,11 @@ class Speaker:
     def _word(self, classes: list[int], target: int, facts: list[int], chance: Random) -> tuple[list[int], list[int]]:
         """A phrase's tokens, as its subject and the rest."""
         is_vague = chance.random() < PRONOUN_SHARE
-        noun = chance.choice(wordings.choices(wordings.PRONOUNS) if is_vague else self.nouns[classes[target]])
+        noun = chance.choice(self.pronouns if is_vague else self.nouns[classes[target]])
         subject, rest = self._tokens(noun), list[int]()
         for place, number in enumerate(facts[: chance.choice(FACT_COUNTS)]):
-            fact = self.facts[number]
+            if not (fact := self.facts[number]).weight:  # it is drawn only where nothing at all can be said
+                continue
             argument = fact.colour_words if fact.landmark is None else self.nouns[classes[fact.landmark]]
             before, has_noun, after = chance.choice(fact.wordings).format(chance.choice(argument)).partition("_")
             if has_noun:
@@ -113,8 +115,16 @@ class Speaker:
                 [(filler + subject, rest), (subject, filler + rest), (subject, rest + filler)]
             )
         if chance.random() < ARTICLE_SHARE:
-            subject = self._tokens(chance.choice(wordings.choices(wordings.ARTICLES))) + subject
+            subject = self._tokens(chance.choice(self.articles)) + subject
         return subject, rest
+
+    def _sayable(self, choices: Sequence[str]) -> list[str]:
+        """The choices for whose every word the cache has a vector."""
+        return [text for text in choices if all(word in self.numbers for word in split_words(text))]
+
+    def _in_known_words(self, fact: Fact) -> Fact:
+        said, colour_words = self._sayable(fact.wordings), self._sayable(fact.colour_words)
+        return Fact(fact.weight if said and colour_words else 0, said, colour_words, fact.landmark)
 
     def _tokens(self, text: str) -> list[int]:
         if text not in self.tokens_of:
@@ -123,26 +133,19 @@ class Speaker:
 
 
 def speaker_for(cache: Cache, rows: Expressions, anchors: Anchors, per_photo: int) -> Speaker | None:
-    """None where no phrases are wanted, or where they would mislead."""
+    """None where no phrases are wanted, or where the detector gives nothing to call things by."""
     if not per_photo:
         return None
-    classes = cache.settings.detector.classes
-    words = wordings.all_words(classes)
-    if all(name.startswith("LABEL_") for name in classes):  # or only transformers' placeholders
-        reason = "the detector has no classes"
-    elif not looks_english(cache, rows):
-        reason = "the phrases do not look English"
-    elif not words <= set(cache.words.words.tolist()):
-        reason = "the cache lacks some of their words. Run extract-features again to add those"
-    else:
-        return Speaker(cache, rows, anchors, per_photo)
-    logger.warning(f"No phrases are made from detections, as {reason}.")
-    return None
-
-
-def looks_english(cache: Cache, rows: Expressions) -> bool:
-    tokens = rows.tokens[rows.tokens != PADDING]
-    return not tokens.size or _among(cache, ENGLISH_WORDS)[tokens].mean() >= ENGLISH_SHARE
+    if all(wordings.PLACEHOLDER.fullmatch(name) for name in cache.settings.detector.classes):
+        logger.warning("No phrases are made from detections, as the detector has no classes.")
+        return None
+    speaker = Speaker(cache, rows, anchors, per_photo)
+    if speaker.lacking:
+        logger.info(
+            f"Made phrases go without {len(speaker.lacking)} words that the cache lacks, such as "
+            f"'{speaker.lacking[0]}'. To add them, run extract-features again, which computes no photo."
+        )
+    return speaker
 
 
 def _facts(top_k: int) -> list[Fact]:

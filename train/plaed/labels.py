@@ -9,6 +9,7 @@ import numpy as np
 from arca.cache import ArcaError, Cache
 from arca.cache.tables import PADDING, TRAIN, Expressions
 from arca.extract.annotations import read_annotations
+from arca.extract.box_units import require_pixels
 from arca.extract.matching import match_boxes
 from arca.extract.true_boxes import MAX_OVERHANG
 from arca.train.plaed.data import Labels
@@ -46,6 +47,7 @@ def with_boxes(cache: Cache, rows: Expressions, file: Path | None, recipe: Plaed
 def _from_file(cache: Cache, rows: Expressions, file: Path) -> Expressions:
     photos, offered = cache.photos, [row for row in read_annotations([file]) if row.split == TRAIN]
     boxes_xyxy, scores = match_boxes(offered, rows, photos.names.tolist(), photos.sizes.tolist())
+    require_pixels(boxes_xyxy, photos.sizes[rows.photos], file)
     fractions = boxes_xyxy / np.tile(photos.sizes[rows.photos], 2)
     if (outside := np.flatnonzero((np.abs(fractions - 0.5) > 0.5 + MAX_OVERHANG).any(1))).size:
         raise ArcaError(

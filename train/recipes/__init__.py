@@ -1,5 +1,6 @@
 """Recipes: every setting that decides a run's weights."""
 
+import logging
 import tomllib
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -13,6 +14,8 @@ from arca.train.recipes.base import Recipe
 from arca.train.recipes.plaed import PlaedRecipe
 
 __all__ = ["RECIPES", "AnyRecipe", "ArcaRecipe", "PlaedRecipe", "Recipe", "parse_assignments", "resolve_recipe"]
+
+logger = logging.getLogger(__name__)
 
 AnyRecipe = ArcaRecipe | PlaedRecipe
 
@@ -75,8 +78,12 @@ def resolve_recipe(
             from_file = tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))
         except (OSError, ValueError) as error:
             raise ArcaError(f"{config} cannot be read as UTF-8 TOML: {error}") from None
+        except RecursionError:
+            raise ArcaError(f"{config} cannot be read as TOML: it is nested too deeply.") from None
         recipe = recipe.changed(from_file, str(config), extension)
     given = {key: value for key, value in shortcuts.items() if value is not None}
+    for key in given.keys() & (settings or {}).keys():
+        logger.warning(f"{key} was given twice, and {given[key]} counts.")
     return recipe.changed(dict(settings or {}) | given, extension=extension)
 
 
@@ -86,5 +93,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, str]:
         key, equals, value = assignment.partition("=")
         if not equals:
             raise ArcaError(f"--set takes KEY=VALUE, not '{assignment}'.")
+        if key.strip() in settings:
+            logger.warning(f"{key.strip()} was set twice, and {value.strip()} counts.")
         settings[key.strip()] = value.strip()
     return settings

@@ -1,0 +1,61 @@
+"""Telling near-duplicates: copies of a photo that were saved again, resized, brightened, turned or mirrored."""
+
+import numpy as np
+from PIL import Image
+
+from arca.cache.tables import FINGERPRINT_SIDE
+
+THUMBNAIL_SIDE = 32
+SIMILAR = 0.95  # the least cosine between the fingerprints of near-duplicates
+PAIRS_AT_ONCE = 2**22
+
+FREQUENCIES = np.arange(FINGERPRINT_SIDE)
+COSINES = np.cos(np.pi * FREQUENCIES[:, None] * (np.arange(THUMBNAIL_SIDE) + 0.5) / THUMBNAIL_SIDE)
+MIRRORED = (-1) ** FREQUENCIES  # what mirroring does to each frequency
+
+
+def fingerprint(photo: Image.Image) -> np.ndarray:
+    """[12, 12]: the lowest frequencies of the grey photo's cosine transform, as in a perceptual hash.
+
+    Each is weighted by its frequency, or else the few lowest would make all landscapes alike. The mean brightness so
+    drops out, and a 1 in its place marks the fingerprint as known.
+    """
+    grey = np.asarray(photo.convert("L").resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX))
+    weighted = COSINES @ grey @ COSINES.T * np.hypot(FREQUENCIES[:, None], FREQUENCIES)
+    rounded = (127 * weighted / max(np.abs(weighted).max(), 1)).round().astype(np.int8)
+    rounded[0, 0] = 1
+    return rounded
+
+
+def are_known(fingerprints: np.ndarray) -> np.ndarray:
+    return fingerprints[:, 0, 0] != 0
+
+
+def have_near_duplicates(fingerprints: np.ndarray, others: np.ndarray) -> np.ndarray:
+    """Whether each of [P, 12, 12] fingerprints has a near-duplicate among the others."""
+    ours, theirs = _unit_length(fingerprints), _unit_length(others)
+    # Turning and mirroring leave the magnitudes as they are, so one product finds the few pairs worth comparing.
+    our_magnitudes, their_magnitudes = _magnitudes(ours), _magnitudes(theirs)
+    found, step = np.zeros(len(ours), bool), max(1, PAIRS_AT_ONCE // max(1, len(theirs)))
+    for start in range(0, len(ours), step):
+        may_match = our_magnitudes[start : start + step] @ their_magnitudes.T >= SIMILAR
+        for row in np.flatnonzero(may_match.any(1)).tolist():
+            cosines = np.tensordot(theirs[may_match[row]], _orientations(ours[start + row]), ([1, 2], [1, 2]))
+            found[start + row] = cosines.max() >= SIMILAR
+    return found
+
+
+def _unit_length(fingerprints: np.ndarray) -> np.ndarray:
+    values = fingerprints.astype(np.float32)
+    values[:, 0, 0] = 0
+    return values / np.linalg.norm(values, axis=(1, 2), keepdims=True).clip(min=1)
+
+
+def _magnitudes(fingerprints: np.ndarray) -> np.ndarray:
+    return np.hypot(fingerprints, fingerprints.mT).reshape(-1, FINGERPRINT_SIDE**2) / 2**0.5
+
+
+def _orientations(fingerprint: np.ndarray) -> np.ndarray:
+    """[8, 12, 12]: the fingerprints of a photo that is turned and mirrored in every way."""
+    signs = np.array([np.outer(MIRRORED**down, MIRRORED**across) for down in (0, 1) for across in (0, 1)], np.float32)
+    return np.concatenate([signs * fingerprint, signs * fingerprint.T])

@@ -1,0 +1,36 @@
+"""All the frozen models of a cache or a run, whatever their roles."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+from arca.cache.settings import DetectorSettings, ExpertSettings, FeatureSettings, ModelSettings, TextSettings
+from arca.extract import detectors, experts
+from arca.extract.sources import MissingModelError, find_all
+from arca.extract.text import vectors
+
+REGISTRIES = {DetectorSettings: detectors.REGISTRY, ExpertSettings: experts.REGISTRY, TextSettings: vectors.REGISTRY}
+
+
+@contextmanager
+def naming_all_missing(features: FeatureSettings) -> Iterator[None]:
+    """Models are looked for only when they are needed. Once one is missing, the error names any others too."""
+    try:
+        yield
+    except MissingModelError:
+        find_all(partial(_files_of, model) for model in (features.detector, *features.experts, features.text))
+        raise
+
+
+def verify_models(features: FeatureSettings) -> None:
+    """Check the models' files against their digests. A user's own model is checked only if it is registered."""
+    for model in (features.detector, *features.experts, features.text):
+        if model.family in (registry := REGISTRIES[type(model)]).families:
+            registry.verified_path(model)
+
+
+def _files_of(model: ModelSettings) -> list[Path]:
+    registry = REGISTRIES[type(model)]
+    registry.family_of(model)
+    return registry.files_of(model.source, model.family)

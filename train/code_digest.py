@@ -1,0 +1,116 @@
+"""A digest of the code that a fit runs, found by following its imports. Comments and docstrings do not count."""
+
+import ast
+import sys
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from importlib.util import find_spec
+from pathlib import Path
+from typing import NamedTuple
+
+from arca.cache.files import digest
+from arca.cache.settings import ExpertSettings
+from arca.extract.experts import REGISTRY
+from arca.train.heads import fine_tunes
+from arca.train.recipes import AnyRecipe
+
+PACKAGE = Path(__file__).parents[1]
+# Read now, since later edits are not what this process runs.
+LOADED = {
+    path: path.read_bytes()
+    for layer in ("cache", "extract", "train", "evaluate")
+    for path in (PACKAGE / layer).rglob("*.py")
+}
+OWN_CODE = {"arca": ("arca.train.model", "arca.train.losses"), "plaed": ("arca.train.plaed",)}
+BACKBONES = "arca.train.plaed.backbones"
+# A run records its recipe's values, and fine-tuning's code counts only where it is named.
+NEVER_FOLLOWED = ("arca.train.recipes", BACKBONES, __name__)
+
+
+class Module(NamedTuple):
+    name: str
+    path: Path
+
+
+def code_digest(
+    recipe: AnyRecipe,
+    experts: Iterable[ExpertSettings] = (),
+    extension: Path | None = None,
+    start: str = "arca.train.fitting",
+) -> str:
+    """The digest of `start` and all that it imports, less the other model. Users' helper modules count too."""
+    names = [start]
+    if fine_tunes(recipe):
+        names += [BACKBONES, *(REGISTRY.family_of(expert).runner.partition(":")[0] for expert in experts)]
+    pending = [module for name in names if (module := _installed(name))]
+    pending += [Module(extension.stem, extension)] if extension else []
+    other_model = [name for model, names in OWN_CODE.items() if model != recipe.model for name in names]
+    codes: dict[Path, str] = {}
+    while pending:
+        module = pending.pop()
+        if module.path in codes:
+            continue
+        codes[module.path], imports = _parse(LOADED.get(module.path) or module.path.read_bytes())
+        # One model may borrow the other's layers. What both share imports both, and is followed into this one alone.
+        left_out = (
+            NEVER_FOLLOWED if _is_within(module.name, OWN_CODE[recipe.model]) else (*NEVER_FOLLOWED, *other_model)
+        )
+        pending += [each for each in _resolve(imports, module) if not _is_within(each.name, left_out)]
+    return digest(sorted(codes.values()))
+
+
+class Import(NamedTuple):
+    level: int  # the dots before a relative one
+    module: str
+    member: str
+
+
+@lru_cache(maxsize=1024)
+def _parse(source: bytes) -> tuple[str, list[Import]]:
+    """The code in a standard layout, which is alike in all releases of Python, and what it imports."""
+    tree, imports = ast.parse(source), []
+    for statement in _statements(tree):
+        if isinstance(statement, ast.Import):
+            imports += [Import(0, alias.name, "") for alias in statement.names]
+        elif isinstance(statement, ast.ImportFrom):
+            imports += [Import(statement.level, statement.module or "", alias.name) for alias in statement.names]
+        elif isinstance(statement, ast.Module | ast.ClassDef | ast.FunctionDef) and ast.get_docstring(statement, False):
+            del statement.body[0]
+    return ast.unparse(tree), imports
+
+
+def _statements(node: ast.AST) -> Iterator[ast.AST]:
+    yield node
+    for part in ("body", "orelse", "finalbody", "handlers", "cases"):
+        for child in getattr(node, part, ()):
+            yield from _statements(child)
+
+
+def _resolve(imports: Iterable[Import], importer: Module) -> Iterator[Module]:
+    """The modules that are arca's, or lie beside a user's own. Libraries are not followed."""
+    depth = importer.name.count(".") + (importer.path.name == "__init__.py")
+    folder = importer.path.parents[depth] if depth < len(importer.path.parents) else importer.path.parent
+    is_users = importer.path not in LOADED and "site-packages" not in importer.path.parts
+    for level, name, member in imports:
+        parts = [*importer.name.split(".")[: depth - level + 1]] if level else []
+        parts += filter(None, name.split("."))
+        for candidate in ([*parts, member], parts) if member else (parts,):  # the member may be a module itself
+            is_ours = candidate[:1] == ["arca"]
+            place = PACKAGE.joinpath(*candidate[1:]) if is_ours else folder.joinpath(*candidate)
+            files = [place.with_name(f"{place.name}.py"), place / "__init__.py"] if is_ours or is_users else []
+            if path := next((file for file in files if file in LOADED or (not is_ours and file.is_file())), None):
+                yield Module(".".join(candidate), path)
+                break
+
+
+def _installed(name: str) -> Module | None:
+    """None for a module without a file, as in a notebook."""
+    if name in sys.modules:
+        file = getattr(sys.modules[name], "__file__", None)
+    else:
+        file = spec.origin if (spec := find_spec(name)) else None
+    return Module(name, Path(file)) if file and file.endswith(".py") else None
+
+
+def _is_within(name: str, packages: Iterable[str]) -> bool:
+    return any(f"{name}.".startswith(f"{package}.") for package in packages)
