@@ -135,8 +135,8 @@ def main() -> None:
 def extract_features_command(experts: tuple[str, ...], **options: Any) -> None:
     """Run the frozen models once, and cache their output.
 
-    ANNOTATIONS are JSON Lines, CSV or Excel files of rows such as {"image": "1.jpg", "text": "left dog"}, or data sets as
-    they are published, such as RefCOCO's 'refs(unc).p'. A rerun computes only what the cache lacks.
+    ANNOTATIONS are JSON Lines, CSV or Excel files of rows such as {"image": "1.jpg", "text": "left dog"}, or data
+    sets as they are published, such as RefCOCO's 'refs(unc).p'. A rerun computes only what the cache lacks.
     """
     from arca.extract import extract_features
 
@@ -188,7 +188,7 @@ def score_splits_command(as_json: bool, **options: Any) -> None:
     "--format",
     "file_format",
     type=click.Choice(["jsonl", "json", "csv", "coco"]),
-    help="[default: by the ending of --out; coco for .zip]",
+    help="[default: by --out]",
 )
 @images_option
 @extension_option

@@ -49,6 +49,7 @@ def _zipped(coco: str) -> bytes:
     """In the layout that CVAT and datumaro import."""
     with ZipFile(content := BytesIO(), "w", ZIP_DEFLATED) as archive:
         archive.writestr("annotations/instances_default.json", coco)
+        archive.mkdir("images/default")  # datumaro insists on the photos' folder, though it may be empty
     return content.getvalue()
 
 

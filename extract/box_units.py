@@ -5,7 +5,7 @@ import numpy as np
 from arca.cache import ArcaError
 
 UNITS = {100: "percent", 1000: "thousandths"}  # Label Studio has the first, and many language models the second
-ODDS = 50  # against so many boxes lying in that corner by chance
+ODDS = 1e7  # against so many boxes lying in that corner by chance
 REACH = 0.7  # of the corner's side, which boxes in shares of the photo soon get to
 ROOMY = 1.5  # a photo with less than this many times the side proves little
 

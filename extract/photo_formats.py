@@ -22,7 +22,7 @@ HUGE_PHOTO_TURN = threading.RLock()
 
 @contextmanager
 def opened(file: BinaryIO) -> Iterator[ImageFile.ImageFile]:
-    """Read a photo's header. Pillow's limit is below a phone's 200 megapixels, and is raised while such a one is open."""
+    """Read a photo's header. Pillow's limit is below a phone's 200 megapixels, and is raised while one is open."""
     with ExitStack() as stack:
         try:
             image = _open(file)

@@ -9,6 +9,7 @@ from types import ModuleType
 
 import pytest
 
+from annotation_tools import correct_in_datumaro
 from arca.extract import experts, extract_features
 from arca.extract.presets import PRESETS, choose_preset
 from arca.extract.sources import Family
@@ -96,9 +97,8 @@ def test_plaeds_commands_run(arca, project, monkeypatch, layout):
 def test_from_nothing_to_a_prediction(arca, project, monkeypatch):
     work_in(project, monkeypatch)
     for command in commands("start.md"):
-        if "--val" in command:  # the reader has kept one photo's boxes
-            content = json.loads(Path("predicted.json").read_text())
-            Path("corrected.json").write_text(json.dumps(content | {"annotations": content["annotations"][:2]}))
+        if "--val" in command:
+            correct_in_datumaro(Path("predicted.zip"), Path("corrected.zip"), kept=["0.png"])
         result = arca(*command)
         assert result.exit_code == 0, result.stderr
     assert json.loads(result.stdout)[0]["text"] == "the referee"

@@ -2,6 +2,7 @@
 
 import json
 import resource
+import shutil
 import struct
 import zlib
 
@@ -9,6 +10,7 @@ import pytest
 
 from arca.extract.annotations import read_annotations
 from arca.extract.annotations.rows import LONGEST_ROW, LONGEST_TEXT
+from downloads import write_refer
 from processes import ARCA, run
 
 
@@ -53,3 +55,29 @@ def test_input_at_the_limits_is_taken(tmp_path):
     row = json.dumps({"image": "1.jpg", "text": "a" * LONGEST_TEXT}).ljust(LONGEST_ROW)
     (path := tmp_path / "rows.jsonl").write_text(f"{row}\n{row}\n")
     assert len(read_annotations([path])) == 2
+
+
+def test_a_json_document_that_does_not_fit_in_memory(tmp_path):
+    (path := tmp_path / "rows.json").write_text("[" + "{}," * 10**7 + "{}]")
+    assert refusal("inspect", path) == f"Error: {path} does not fit in memory. Divide it, or use a machine with more.\n"
+
+
+def test_deep_nesting(arca, scene_cache, scene_run, tmp_path):
+    deep, refer = "[" * 100_000 + "]" * 100_000, write_refer(tmp_path / "refcoco", {"unc": {"train": [1]}})
+    cache, fitted = shutil.copytree(scene_cache, tmp_path / "cache"), shutil.copytree(scene_run, tmp_path / "run")
+    for path, content, command in [
+        (
+            tmp_path / "a.toml",
+            f"a = {deep}",
+            ["fit", cache, "--out", tmp_path / "new", "--config", tmp_path / "a.toml"],
+        ),
+        (cache / "manifest.json", deep, ["inspect", cache]),
+        (fitted / "metrics.jsonl", deep, ["inspect", fitted]),
+        (fitted / "run.json", deep, ["inspect", fitted]),
+        (refer / "instances.json", f'{{"images": {deep}}}', ["inspect", refer]),
+        (tmp_path / "rows.json", deep, ["inspect", tmp_path / "rows.json"]),
+        (tmp_path / "rows.jsonl", f'{{"image": {deep}}}', ["inspect", tmp_path / "rows.jsonl"]),
+    ]:
+        path.write_text(content)
+        assert (result := arca(*command)).exit_code == 1
+        assert str(path) in result.stderr

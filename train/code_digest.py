@@ -105,6 +105,8 @@ def _resolve(imports: Iterable[Import], importer: Module) -> Iterator[Module]:
 
 def _installed(name: str) -> Module | None:
     """None for a module without a file, as in a notebook."""
+    if (path := PACKAGE.joinpath(*name.split(".")[1:]).with_suffix(".py")) in LOADED:
+        return Module(name, path)
     if name in sys.modules:
         file = getattr(sys.modules[name], "__file__", None)
     else:

@@ -1,6 +1,7 @@
-"""A cache on a real S3 server, which the tests start on this machine."""
+"""A cache on real S3 servers, which the tests start on this machine. moto answers as AWS does, and MinIO does not."""
 
-import signal
+import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -19,49 +20,72 @@ from project import features_of
 
 
 class Server:
-    """moto keeps objects in memory, so while it is down, the test holds them as a disk would."""
-
-    def __init__(self):
-        self.port, self.objects = free_port(), {}
+    def __init__(self, folder):
+        self.port, self.folder = free_port(), folder
 
     def start(self):
-        command = [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)]
-        self.process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        self.process = subprocess.Popen(self.command(), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         wait_until(self._answers, self.process)
         self.store = fsspec.filesystem("s3", use_listings_cache=False, skip_instance_cache=True)
-        self.store.mkdir("bucket")
-        self.store.pipe(self.objects)
+        wait_until(self._has_bucket, self.process)
 
     def stop(self):
-        self.objects = {key: self.store.cat_file(key) for key in self.store.find("bucket")}
-        self.process.send_signal(signal.SIGKILL)
+        self.process.kill()
         self.process.wait()
 
     def _answers(self):
         with socket.socket() as probe:
             return probe.connect_ex(("127.0.0.1", self.port)) == 0
 
+    def _has_bucket(self):
+        try:
+            self.store.makedirs("bucket", exist_ok=True)
+            return self.store.ls("bucket") is not None
+        except OSError:  # it listens before it is ready
+            return False
+
+
+class Moto(Server):
+    def command(self):
+        return [sys.executable, "-m", "moto.server", "-H", "127.0.0.1", "-p", str(self.port)]
+
+
+class Minio(Server):
+    """It keeps its objects on a disk, and so over a restart."""
+
+    def command(self):
+        addresses = f"--address=127.0.0.1:{self.port}", f"--console-address=127.0.0.1:{free_port()}"
+        return ["minio", "server", self.folder / "objects", f"--certs-dir={self.folder / 'certs'}", *addresses]
+
+
+on_minio = pytest.mark.parametrize("server", [Minio], indirect=True)
+
 
 @pytest.fixture(scope="module")
-def server():
-    server = Server()
+def server(request, tmp_path_factory):
+    if request.param is Minio and not (shutil.which("minio") or os.environ.get("ARCA_REQUIRE_ALL_TESTS")):
+        pytest.skip("needs MinIO, such as conda-forge's minio-server")
+    server = request.param(tmp_path_factory.mktemp("store"))
     with pytest.MonkeyPatch.context() as patch:
         for name in ("AWS_PROFILE", "AWS_ENDPOINT_URL_S3", "AWS_SESSION_TOKEN"):
             patch.delenv(name, raising=False)
+        for name in ("AWS_ACCESS_KEY_ID", "AWS_SECRET_ACCESS_KEY", "MINIO_ROOT_USER", "MINIO_ROOT_PASSWORD"):
+            patch.setenv(name, "dummy-key")
+        for name in ("MINIO_UPDATE", "MINIO_BROWSER"):
+            patch.setenv(name, "off")
         patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.port}")
-        patch.setenv("AWS_ACCESS_KEY_ID", "dummy")
-        patch.setenv("AWS_SECRET_ACCESS_KEY", "dummy")
         patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
         patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
         patch.setenv("AWS_MAX_ATTEMPTS", "1")
         patch.setattr(object_store, "HEARTBEAT_SECONDS", 0.2)
         patch.setattr(object_store, "DEAD_AFTER_SECONDS", 2)
+        fsspec.get_filesystem_class("s3").clear_instance_cache()  # a client keeps its first endpoint
         server.start()
         yield server
-        server.process.kill()
-        server.process.wait()
+        server.stop()
 
 
+@on_minio
 def test_it_serves_as_a_folder_does(server, arca, project, monkeypatch):
     url = "s3://bucket/my caches/first"
     monkeypatch.chdir(project.root)
@@ -78,6 +102,7 @@ def test_it_serves_as_a_folder_does(server, arca, project, monkeypatch):
     assert not (project.root / "s3:").exists()
 
 
+@on_minio
 def test_a_deleted_chunk_is_named_and_recomputed(server, project):
     url = project.extract(out="s3://bucket/damaged")
     (chunk,) = server.store.glob("bucket/damaged/shards/expert-*/features/c/0/0/0")
@@ -87,6 +112,7 @@ def test_a_deleted_chunk_is_named_and_recomputed(server, project):
     assert inspect(project.extract(out=url), verify=True)["stored_photos"] == 6
 
 
+@on_minio
 def test_a_server_that_stops_costs_nothing_that_was_stored(server, arca, project, monkeypatch):
     url, save, saves = "s3://bucket/cut", workers._save, []
 
@@ -108,6 +134,7 @@ def test_a_server_that_stops_costs_nothing_that_was_stored(server, arca, project
     np.testing.assert_equal(features_of(url), features_of(project.extract()))
 
 
+@pytest.mark.parametrize("server", [Minio, Moto], indirect=True)
 def test_one_writer_at_a_time(server):
     first, second = folder_at("s3://bucket/leased"), folder_at("s3://bucket/leased")
     with first.sole_writer(), pytest.raises(ArcaError, match="Another process is writing"):
@@ -120,6 +147,7 @@ def test_one_writer_at_a_time(server):
     assert first.names() == ["file"]
 
 
+@on_minio
 def test_a_writer_that_was_taken_for_dead_writes_no_more(server, monkeypatch):
     monkeypatch.setattr(object_store, "HEARTBEAT_SECONDS", 100)
     folder = folder_at("s3://bucket/lost")
@@ -130,6 +158,7 @@ def test_a_writer_that_was_taken_for_dead_writes_no_more(server, monkeypatch):
     assert folder.names() == [LOCK]
 
 
+@on_minio
 @pytest.mark.parametrize(("url", "message"), [("s3://absent/cache", "bucket"), ("nowhere://cache", "cannot be opened")])
 def test_a_wrong_url_is_named(server, project, url, message):
     with pytest.raises(ArcaError, match=message):

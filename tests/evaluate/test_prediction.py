@@ -1,6 +1,9 @@
 import dataclasses
 import json
 import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from io import BytesIO
 
 import numpy as np
 import pytest
@@ -13,6 +16,7 @@ from arca.evaluate.drawing import PALETTE
 from arca.extract.annotations import read_annotations
 from arca.extract.encoder import PhotoEncoder
 from arca.train import fit
+from arca.train.runs import Run
 from project import Project, noise_photo
 
 
@@ -131,3 +135,53 @@ def test_an_export_needs_nothing_else(request, project, tmp_path, kind):
     shutil.rmtree(originals)
     request.getfixturevalue("monkeypatch").setattr("arca.extract.text.spans.PARSER_MODEL", "not_installed")
     assert predict(export(exported, out=tmp_path / "again").rename(tmp_path / "moved"), *question) == expected
+
+
+def test_threads_that_share_a_grounder_each_get_their_own_photo(fitted, grounder):
+    paths = sorted(fitted[0].photos.iterdir())
+    photos = [*paths, *map(Image.open, paths), *(np.array(Image.open(path)) for path in paths)]
+    expected, interval = [grounder(photo, "left dog") for photo in photos], sys.getswitchinterval()
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(4) as pool:
+            assert list(pool.map(lambda photo: grounder(photo, "left dog"), photos * 8)) == expected * 8
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_a_phone_photos_path_and_image_agree_whatever_its_name(grounder, tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    noise_photo(0, (2400, 1600)).save(path := tmp_path / "000000123456.jpg", exif=exif)
+    by_path = grounder.encode(path)
+    grounder.encode(noise_photo(1))
+    by_image = grounder.encode(image := Image.open(path))
+    assert by_path.size == by_image.size == (1600, 2400)
+    assert grounder(by_path, "dog") == grounder(by_image, "dog")
+    image.load()
+    assert grounder.encode(image).size == (1600, 2400)
+
+
+def test_a_truncated_or_closed_image_is_a_users_mistake(grounder):
+    noise_photo(0, (300, 200)).save(content := BytesIO(), "JPEG")
+    (closed := Image.open(BytesIO(content.getvalue()))).close()
+    for image in (Image.open(BytesIO(content.getvalue()[:1500])), closed, Image.new("RGB", (0, 0))):
+        with pytest.raises(ArcaError, match="The image"):
+            grounder(image, "dog")
+
+
+def test_the_anchors_that_the_filter_drops_are_in_order_too(fitted, tmp_path):
+    def alternatives(passing):
+        run = Run(shutil.copytree(fitted[1], tmp_path / str(passing)))
+        recipe = run.record.recipe.changed({"inference_top_k": passing})
+        run.record.model_copy(update={"recipe": recipe}).write(run.path)
+        grounder = Grounder(run.path)
+        return [
+            [each.bbox for each in (found, *found.alternatives)]
+            for path in sorted(fitted[0].photos.iterdir())
+            for found in [grounder(path, "left dog")]
+        ]
+
+    for (best, *rest), unfiltered in zip(alternatives(1), alternatives(5), strict=True):
+        unfiltered.remove(best)
+        assert rest == unfiltered

@@ -6,6 +6,7 @@ import statistics
 from pathlib import Path
 
 import pytest
+import torch
 from PIL import Image
 
 import scenes
@@ -13,6 +14,7 @@ from arca.cache import ArcaError
 from arca.cache.shards import ShardFolder
 from arca.evaluate import score_splits, sweep
 from arca.evaluate.csv_files import write_csv
+from arca.evaluate.sweeps import workers
 from arca.evaluate.sweeps.space import Range, parse_space
 from arca.evaluate.sweeps.trials import Judge
 from arca.train import fit, loop
@@ -194,3 +196,26 @@ def test_a_mistake_is_named_before_any_trial(scene_cache, tmp_path, variation, m
 def test_text_in_a_csv_is_no_formula(tmp_path):
     write_csv(tmp_path / "table.csv", [["=1+1", "@x", -2.5, "refcoco+"]])
     assert (tmp_path / "table.csv").read_text() == "'=1+1,'@x,-2.5,refcoco+\n"
+
+
+@pytest.mark.parametrize("search", [{}, {"trials": 2}])
+def test_a_trial_that_ran_out_of_memory_is_tried_again(scene_cache, tmp_path, monkeypatch, search):
+    failures, train_epoch = [], loop.Trainer.train_epoch
+
+    def starve(self, epoch):
+        if failures and failures.pop():
+            raise torch.OutOfMemoryError("CUDA out of memory.")
+        return train_epoch(self, epoch)
+
+    def notes(out, count):
+        options = QUICK | search | {"workers": count, "vary": {"prototypes": Range(2, 99) if search else [2, 3]}}
+        return [row["note"] for row in sweep(scene_cache, out=tmp_path / out, **options)["settings"]]
+
+    monkeypatch.setattr(loop.Trainer, "train_epoch", starve)
+    failures.append(True)
+    assert notes("next time", 1) == ["", "failed: It ran out of memory."]
+    assert notes("next time", 1) == ["", ""]
+
+    monkeypatch.setattr(workers, "side_by_side", lambda work, tasks, _: ((task, work(task)) for task in tasks))
+    failures.append(True)
+    assert notes("at once, alone", 2) == ["", ""]

@@ -1,10 +1,17 @@
+import os
+import shutil
+import struct
+import zlib
+from pathlib import Path
+
 import numpy as np
 import pytest
+import tifffile
 from PIL import Image, ImageOps
 
 from arca.cache import ArcaError, Cache
 from arca.extract.annotations import Row
-from arca.extract.photo_files import locate_photos
+from arca.extract.photo_files import list_photos, locate_photos
 from arca.extract.photos import load_photo
 from arca.extract.survey import stamp_photos, survey_photos
 from arca.extract.true_boxes import align_boxes
@@ -119,6 +126,66 @@ def test_a_photo_of_200_megapixels_is_read(tmp_path):
     Image.new("L", (16320, 12240), 90).save(tmp_path / "phone.jpg")
     assert survey("phone.jpg", tmp_path).sizes.tolist() == [[16320, 12240]]
     assert load_photo(tmp_path / "phone.jpg").getpixel((0, 0)) == (90, 90, 90)
+    with pytest.raises(Image.DecompressionBombError):  # the rest of the program keeps Pillow's limit
+        Image.open(tmp_path / "phone.jpg")
+
+
+def save_deep_png(path, values):
+    def chunk(content):
+        return struct.pack(">I", len(content) - 4) + content + struct.pack(">I", zlib.crc32(content))
+
+    header = struct.pack(">IIBBBBB", values.shape[1], len(values), 16, 2 if values.ndim == 3 else 0, 0, 0, 0)
+    pixels = zlib.compress(b"".join(b"\0" + row.astype(">u2").tobytes() for row in values))
+    path.write_bytes(b"\x89PNG\r\n\x1a\n" + chunk(b"IHDR" + header) + chunk(b"IDAT" + pixels) + chunk(b"IEND"))
+
+
+@pytest.mark.parametrize("bits", [10, 12, 16])
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+@pytest.mark.parametrize("kind", ["png", "tif", "deflated.tif"])
+def test_a_16_bit_file_is_as_bright_as_the_bits_that_it_uses(tmp_path, bits, mode, kind):
+    photo, path = noise_photo(0).convert(mode), tmp_path / f"deep.{kind}"
+    values = (np.array(photo) / 255 * (2**bits - 1)).round().astype(np.uint16)
+    if kind == "png":
+        save_deep_png(path, values)
+    else:
+        tifffile.imwrite(path, values, compression="zlib" if kind != "tif" else None)
+    assert np.array_equal(load_photo(path), photo.convert("RGB"))
+    assert survey(path.name, tmp_path).ids[0].endswith("-stretched") == (
+        bits < 16
+    )  # so an older cache computes it anew
+
+
+def test_heic_is_read_upright(tmp_path):
+    shutil.copy(
+        Path(__file__).parents[1] / "support/turned.heic", tmp_path
+    )  # red and blue halves, side by side as stored
+    assert survey("turned.heic", tmp_path).sizes.tolist() == [[64, 96]]
+    assert load_photo(tmp_path / "turned.heic").getpixel((50, 10)) == pytest.approx((255, 0, 0), abs=10)
+
+
+def test_a_bare_folder_gives_all_its_photos_and_names_the_rest(tmp_path, caplog, monkeypatch):
+    photos = ["a.HEIC", "b.jfif", "c.jp2", "d.ppm"]
+    for name in [*photos, "raw.CR2", "notes", ".hidden.jpg", "._a.jpg", ".DS_Store", "locked/e.jpg", ".trash/f.jpg"]:
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+
+    def scandir(path, unguarded=os.scandir):  # permissions would not stop root
+        if Path(path).name == "locked":
+            raise PermissionError(13, "Permission denied", path)
+        return unguarded(path)
+
+    monkeypatch.setattr(os, "scandir", scandir)
+    assert list_photos(tmp_path) == photos
+    named = [line.rpartition(": ")[2] for line in caplog.messages[0].splitlines()[1:]]
+    assert sorted(named) == [".hidden.jpg", ".trash", "locked", "notes", "raw.CR2"]
+
+
+def test_namesakes_of_one_length_are_not_taken_for_copies(tmp_path):
+    for folder in "ab":
+        (tmp_path / folder).mkdir()
+        (tmp_path / folder / "000000000001.jpg").write_text(folder)
+    with pytest.raises(ArcaError, match="fit several photos"):
+        locate_photos([Row("", "000000000001.jpg", "dog")], tmp_path)
 
 
 @pytest.fixture

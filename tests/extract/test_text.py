@@ -6,6 +6,7 @@ import scenes
 from arca.cache import ArcaError, Cache
 from arca.extract.presets import choose_preset
 from arca.extract.text import spans, vectors
+from arca.extract.text.languages import is_plainly_foreign
 from arca.extract.text.span_rules import subject_span
 from arca.extract.text.tokens import split_words, tokenize
 from arca.extract.text.vectors import EmbeddingTable
@@ -114,3 +115,17 @@ def test_unknown_words_are_reported(arca, project):
     project.rows = [{"image": "0.png", "text": "dog " * 20}, {"image": "1.png", "text": "犬 犬 犬 犬 犬"}]
     report = arca(*project.command_line()).stderr
     assert "20.0% of their words are unknown to tiny-bert" in report
+
+
+@pytest.mark.parametrize(
+    ("texts", "expected"),
+    [
+        (["zebra", "pizza", "sofa", "banana"], False),
+        (["giraffe eating leaves", "pizza slice", "parked motorcycle", "wooden bench"], False),
+        (["linker Hund", "die Tasse rechts"], True),
+        (["左边的狗"], True),
+        ([""], False),
+    ],
+)
+def test_only_plainly_foreign_phrases_are_taken_for_such(texts, expected):
+    assert is_plainly_foreign(texts) == expected

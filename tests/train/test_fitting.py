@@ -1,5 +1,6 @@
 import dataclasses
 import json
+from pathlib import Path
 
 import pytest
 import torch
@@ -147,3 +148,18 @@ def test_a_data_set_without_train_rows_is_not_passed_over(tmp_path):
     whole[0].rows[0] = dataclasses.replace(whole[0].rows[0], dataset="held-out")
     with pytest.raises(ArcaError, match="'held-out' has no rows in the split 'train'"):
         fit(scenes.write_cache(tmp_path / "cache", whole), out=tmp_path / "run", datasets=["relation", "held-out"])
+
+
+@pytest.mark.skipif(not Path("/proc/self/maps").exists(), reason="reads Linux's list of mapped files")
+def test_a_resumed_fit_lets_go_of_its_checkpoint(scene_cache, tmp_path):
+    def interrupt(run, model, epoch):
+        if epoch == 2:
+            raise KeyboardInterrupt
+
+    def look(run, model, epoch):
+        assert str(tmp_path) not in Path("/proc/self/maps").read_text()
+
+    with pytest.raises(KeyboardInterrupt):
+        fit(scene_cache, out=tmp_path, settings=scenes.SMALL, epochs=2, on_epoch=interrupt)
+    assert (tmp_path / "checkpoint.safetensors").exists()
+    fit(scene_cache, out=tmp_path, settings=scenes.SMALL, epochs=2, on_epoch=look)

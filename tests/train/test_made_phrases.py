@@ -8,6 +8,7 @@ import scenes
 from arca.cache import ArcaError, Cache
 from arca.cache.boxes import xyxy_to_xywh
 from arca.evaluate import score_splits
+from arca.extract.text import wordings
 from arca.train import fit
 from arca.train.made_phrases import speaker_for
 from arca.train.runs import Run
@@ -58,14 +59,62 @@ NO_CLASSES = scenes.SETTINGS.model_copy(
 )
 
 
-@pytest.mark.parametrize(
-    ("text", "settings", "reason"),
-    [("cup in der Mitte", scenes.SETTINGS, "do not look English"), ("left dog", NO_CLASSES, "has no classes")],
-)
-def test_none_are_made_where_they_would_mislead(arca, tmp_path, text, settings, reason):
-    cache = scenes.write_cache(tmp_path / "cache", retold(scenes.generate(train=4, val=0), text), settings=settings)
-    assert reason in arca("fit", cache, "--out", tmp_path / "run", "--epochs", 1).stderr
+def test_none_are_made_without_classes(arca, tmp_path):
+    cache = scenes.write_cache(tmp_path / "cache", scenes.generate(train=4, val=0), settings=NO_CLASSES)
+    assert "has no classes" in arca("fit", cache, "--out", tmp_path / "run", "--epochs", 1).stderr
     assert Run(tmp_path / "run").record.recipe.made_phrases == 0
+
+
+@pytest.mark.parametrize("text", ["zebra", "parked motorcycle", "cup in der Mitte"])
+def test_they_are_made_whatever_the_phrases_look_like(tmp_path, text):
+    cache = scenes.write_cache(tmp_path / "cache", retold(scenes.generate(train=4, val=0), text))
+    assert Run(fit(cache, out=tmp_path / "run", epochs=1)).record.recipe.made_phrases == 4
+
+
+def said_on(path):
+    cache = Cache(path)
+    rows = cache.select(["train"])
+    speaker = speaker_for(cache, rows, cache.anchors(cache.photos_of(rows)[0].ids), 100)
+    made = speaker.speak(np.arange(4), np.random.default_rng(0))
+    return cache.words.words[made.tokens]
+
+
+def test_new_wordings_cost_an_older_cache_only_themselves(scene_cache, monkeypatch):
+    before = said_on(scene_cache)
+    monkeypatch.setitem(wordings.SYNONYMS, "cup", wordings.SYNONYMS["cup"] + ", beaker")
+    monkeypatch.setitem(wordings.PLACES, "left", (3, wordings.PLACES["left"][1] + ", portside _"))
+    monkeypatch.setitem(wordings.PLACES, "whole", (1000, "unabridged _"))
+    after = set(said_on(scene_cache).ravel().tolist())
+    assert {"cup", "mug", "left", "red"} <= after & set(before.ravel().tolist())
+    assert not {"beaker", "portside", "unabridged", "whole"} & after
+
+
+def test_they_are_as_long_as_they_need_to_be(tmp_path):
+    uncut = scenes.SETTINGS.model_copy(update={"text": scenes.SETTINGS.text.model_copy(update={"max_tokens": 0})})
+    cache = scenes.write_cache(tmp_path / "cache", retold(scenes.generate(train=4, val=0), "cup"), settings=uncut)
+    assert (Cache(cache).expressions.tokens.shape[1], said_on(cache).shape[1] > 8) == (1, True)
+    assert Run(fit(cache, out=tmp_path / "run", epochs=1)).finished
+
+
+@pytest.mark.parametrize(
+    ("spelling", "names"),
+    [
+        ("tvmonitor", ["tv"]),
+        ("diningtable", ["dining table"]),
+        ("Potted_Plant", ["potted plant"]),
+        ("sofa", ["couch"]),
+        ("motorbike", ["motorcycle"]),
+        ("aeroplane", ["airplane"]),
+        ("Cabinet/shelf", ["cabinet", "shelf"]),
+        ("bat_(animal)", ["bat"]),
+        ("RedBloodCell", ["red blood cell"]),
+        ("N/A", ["thing"]),
+        ("LABEL_3", ["thing"]),
+    ],
+)
+def test_a_checkpoints_spelling_is_said_in_plain_english(spelling, names):
+    assert wordings.names_of(spelling) == names
+    assert wordings.nouns(spelling) == wordings.nouns("/".join(names))
 
 
 def test_with_no_phrases_of_either_kind_there_is_nothing_to_fit(tmp_path):
