@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: bench demo lint pytest test
+.PHONY: bench demo lint pytest test test-oldest
 
 demo: .venv/installed
 	$(BIN)/arca demo --out demo
@@ -20,6 +20,15 @@ lint: .venv/installed
 
 pytest: .venv/installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
+# In an environment of its own, in which each ">=" of the package's dependencies is an "==".
+test-oldest:
+	$(PYTHON) -m venv --clear build/oldest
+	sed -n '/^dependencies/,/^]/s/ *"\(.*\)>=\(.*\)",/\1==\2/p' pyproject.toml > build/oldest/constraints.txt
+	build/oldest/bin/pip install --quiet --constraint build/oldest/constraints.txt --editable '.[parquet,zarr]' \
+		openpyxl pytest pytest-xdist scipy
+	OMP_NUM_THREADS=1 build/oldest/bin/pytest --numprocesses=auto --maxprocesses=4 --dist=worksteal -k "not spacy" \
+		tests/extract tests/train tests/evaluate/test_prediction.py tests/test_formats.py
 
 .venv/installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv .venv

@@ -7,6 +7,8 @@ from arca.cache.tables import FINGERPRINT_SIDE
 
 THUMBNAIL_SIDE = 32
 SIMILAR = 0.95  # the least cosine between the fingerprints of near-duplicates
+# A fixed camera makes all of its photos similar. Among many such, only one that is all but the same counts.
+MANY, ALL_BUT_SAME = 4, 0.9995
 PAIRS_AT_ONCE = 2**22
 
 FREQUENCIES = np.arange(FINGERPRINT_SIDE)
@@ -20,7 +22,7 @@ def fingerprint(photo: Image.Image) -> np.ndarray:
     Each is weighted by its frequency, or else the few lowest would make all landscapes alike. The mean brightness so
     drops out, and a 1 in its place marks the fingerprint as known.
     """
-    grey = np.asarray(photo.convert("L").resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BOX))
+    grey = np.asarray(photo.convert("L").resize((THUMBNAIL_SIDE,) * 2, Image.Resampling.BILINEAR))
     weighted = COSINES @ grey @ COSINES.T * np.hypot(FREQUENCIES[:, None], FREQUENCIES)
     rounded = (127 * weighted / max(np.abs(weighted).max(), 1)).round().astype(np.int8)
     rounded[0, 0] = 1
@@ -41,7 +43,8 @@ def have_near_duplicates(fingerprints: np.ndarray, others: np.ndarray) -> np.nda
         may_match = our_magnitudes[start : start + step] @ their_magnitudes.T >= SIMILAR
         for row in np.flatnonzero(may_match.any(1)).tolist():
             cosines = np.tensordot(theirs[may_match[row]], _orientations(ours[start + row]), ([1, 2], [1, 2]))
-            found[start + row] = cosines.max() >= SIMILAR
+            is_one_of_many = (cosines.max(1) >= SIMILAR).sum() >= MANY
+            found[start + row] = cosines.max() >= (ALL_BUT_SAME if is_one_of_many else SIMILAR)
     return found
 
 

@@ -79,7 +79,7 @@ def survey_photos(
 
 
 def identify(folder: Path, name: str, stamp: Stamp) -> Entry:
-    image, size, id_suffix = decode_file(folder / name, 2 * THUMBNAIL_SIDE, upright=stamp[3])
+    image, size, id_suffix = decode_file(folder / name, 4 * THUMBNAIL_SIDE, upright=stamp[3])
     return Entry(name, file_id(folder / name) + id_suffix, size, stamp, fingerprint(image))
 
 

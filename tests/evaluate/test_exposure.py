@@ -38,6 +38,16 @@ def test_a_changed_copy_is_a_near_duplicate_and_another_photo_is_not(change):
     assert have_near_duplicates(copies, originals).tolist() == [True, True, False, False, False]
 
 
+def test_a_fixed_cameras_photos_are_no_copies_of_each_other():
+    def with_a_piece(x):
+        (photo := PHOTOS[1].copy()).paste("black", (x, 180, x + 25, 205))
+        return photo
+
+    seen = np.stack([fingerprint(with_a_piece(x)) for x in range(0, 400, 50)])
+    new = np.stack([fingerprint(with_a_piece(450)), fingerprint(as_jpeg(with_a_piece(100)))])
+    assert have_near_duplicates(new, seen).tolist() == [False, True]
+
+
 def test_scores_count_a_train_photo_that_was_saved_again(arca, project):
     Image.open(project.photos / "1.png").save(project.photos / "5.png", "JPEG")
     run = project.root / "run"
