@@ -18,7 +18,12 @@ logger = logging.getLogger(__name__)
 
 REQUIRED = ("image", "text")
 KEYS = {*REQUIRED, "bbox", "split", "dataset", "score"}
-OTHER_NAMES = {"file_name": "image", "filename": "image", "caption": "text"}  # such as Hugging Face's
+OTHER_NAMES = {
+    "file_name": "image",
+    "file name": "image",
+    "filename": "image",
+    "caption": "text",
+}  # such as Hugging Face's
 
 
 def read_records(

@@ -156,7 +156,9 @@ def _reader_for(path: Path, content: Any) -> Callable[[Path, Any], Reading]:
             return lambda path, records: own.read_records(path, numbered(records, "row"))
         case {"images": [{"caption": _}, *_], "annotations": _}:
             return published.read_mdetr
-        case {"images": _, "annotations": [{"caption": _} as first, *_]} if "bbox" not in first:
+        case {"images": _, "annotations": list(entries)} if any(
+            "caption" in each and "bbox" not in each for each in entries
+        ):
             return published.read_coco_captions
         case {"images": _, "annotations": []}:
             return lambda *_: Reading([], [])
