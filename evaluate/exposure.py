@@ -9,7 +9,7 @@ from arca.cache.settings import DetectorSettings
 from arca.cache.tables import Expressions, Photos
 from arca.extract.coco import CLASSES, coco_class, coco_id
 from arca.extract.detectors.yolo_files import REFCLIP
-from arca.extract.fingerprints import are_known, have_near_duplicates
+from arca.extract.fingerprints import are_known, find_copies
 from arca.train.runs import Run
 
 REFCOCO = ("refcoco", "refcoco+", "refcocog")
@@ -20,9 +20,7 @@ def exposure(cache: Cache, rows: Expressions, run: Run) -> dict[str, Any]:
     if not are_known(fingerprints).all():  # an older run has none, but the cache may have its photos
         in_cache = dict(zip(cache.photos.ids.tolist(), cache.photos.fingerprints, strict=True))
         fingerprints = np.stack(list(map(in_cache.get, trained_ids, fingerprints)))
-    trained = set(trained_ids)
-    is_same = np.array([photo_id in trained for photo_id in photos.ids.tolist()], bool)
-    is_near = have_near_duplicates(photos.fingerprints, fingerprints) & ~is_same
+    is_same, is_near = find_copies(photos, trained_ids, fingerprints)
     all_compared = are_known(fingerprints).all() and are_known(photos.fingerprints).all()
     return {
         "photos": len(photos),

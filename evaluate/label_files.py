@@ -61,7 +61,7 @@ FORMATS_BY_SUFFIX = {  # the first is the default
     ".csv": ("csv",),
     ".zip": ("coco",),
 }
-OTHER_PROGRAMS_SUFFIXES = {".gz", ".ods", ".parquet", ".tsv", ".xls", ".xlsx", ".xml", ".yaml", ".yml"}
+OTHER_PROGRAMS_SUFFIXES = {".gz", ".html", ".ods", ".parquet", ".pdf", ".tsv", ".xls", ".xlsx", ".xml", ".yaml", ".yml"}
 
 
 def choose_format(path: Path, name: str | None) -> str:

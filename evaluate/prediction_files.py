@@ -20,6 +20,7 @@ from arca.extract.annotations.recognition import read_file
 from arca.extract.box_units import require_pixels
 from arca.extract.expressions import expressions_of
 from arca.extract.matching import match_boxes
+from arca.extract.photo_names import full_name
 from arca.extract.true_boxes import MAX_OVERHANG
 from arca.extract.uncorrected import are_unchanged
 
@@ -77,5 +78,7 @@ def _read_truth(path: PathLike) -> tuple[Expressions, list[str], list[Any]]:
             [*sizes, *(None for _ in cache.unreadable_photos)],
         )
     rows = read_annotations([path])
+    for row in rows:
+        row.image = full_name(row)
     by_name, no_tokens = {row.image: row.photo_size for row in rows}, np.zeros((len(rows), 0))
     return expressions_of(rows, list(by_name), no_tokens, no_tokens), list(by_name), list(by_name.values())

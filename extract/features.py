@@ -93,6 +93,8 @@ def extract_features(
     with CacheWriter.open(folder, settings, store) as writer, naming_all_missing(writer.settings):
         photos, unreadable = survey_photos(stamps, images, writer.known_photos(), writer.note_surveyed)
         is_cut_alike = manifest and manifest.settings.text.max_tokens == settings.text.max_tokens
+        if limit and earlier and not is_cut_alike:
+            raise ArcaError(f"--max-words would change all rows in {folder}. A trial with --limit needs another --out.")
         known = (
             previous_table(folder, "words", Words),
             previous_table(folder, "expressions", Expressions) if is_cut_alike else None,
@@ -143,8 +145,8 @@ def _rows(
     if val:
         if is_unedited(Path(val)):
             raise ArcaError(f"{val} is as `label` wrote it, so {NOTHING_CORRECTED}")
-        restore_folders(corrected := read_annotations([val]), rows)
-        rows = with_val(rows, locate_photos(corrected, images))
+        restore_folders(corrected := locate_photos(read_annotations([val]), images), rows, images)
+        rows = with_val(rows, corrected)
     if limit:  # the photos that the cache has already stay
         kept = first_photos(rows, limit).union(earlier.names if earlier else ())
         rows = [row for row in rows if row.image in kept]

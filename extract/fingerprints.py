@@ -1,9 +1,11 @@
 """Telling near-duplicates: copies of a photo that were saved again, resized, brightened, turned or mirrored."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from PIL import Image
 
-from arca.cache.tables import FINGERPRINT_SIDE
+from arca.cache.tables import FINGERPRINT_SIDE, Photos
 
 THUMBNAIL_SIDE = 32
 SIMILAR = 0.95  # the least cosine between the fingerprints of near-duplicates
@@ -31,6 +33,15 @@ def fingerprint(photo: Image.Image) -> np.ndarray:
 
 def are_known(fingerprints: np.ndarray) -> np.ndarray:
     return fingerprints[:, 0, 0] != 0
+
+
+def find_copies(
+    photos: Photos, other_ids: Iterable[str], other_fingerprints: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Which photos are among the others, and which of the rest have a near-duplicate there."""
+    ids = set(other_ids)
+    is_same = np.array([photo_id in ids for photo_id in photos.ids.tolist()], bool)
+    return is_same, have_near_duplicates(photos.fingerprints, other_fingerprints) & ~is_same
 
 
 def have_near_duplicates(fingerprints: np.ndarray, others: np.ndarray) -> np.ndarray:

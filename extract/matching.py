@@ -1,7 +1,7 @@
 """Finding the rows of a file of predictions or labels that belong to a cache's rows."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,7 @@ from arca.cache import ArcaError
 from arca.cache.boxes import xywh_to_xyxy
 from arca.cache.tables import Expressions
 from arca.extract.annotations import Row
-from arca.extract.coco import coco_id
-from arca.extract.photo_files import plain_path
+from arca.extract.photo_names import full_name, pair_names
 from arca.extract.text.tokens import split_words
 
 
@@ -20,13 +19,12 @@ def match_boxes(
 ) -> tuple[np.ndarray, np.ndarray]:
     """[B, 4] boxes and [B] scores, NaN where there is none.
 
-    Rows match by photo and words. Among equals, the data set decides, then the split, then the order. Where a phrase is
-    offered more often than it occurs, its best-scored box counts.
+    Rows match by photo and words. Among equals, the data set decides, then the split, then the score, then the order.
     """
     offers, wanted = defaultdict(list), defaultdict(list)
     for row in offered:
-        offers[row.image, tuple(split_words(row.text or ""))].append(row)
-    their_names = pair_names(photo_names, dict.fromkeys(row.image for row in offered))
+        offers[full_name(row), tuple(split_words(row.text or ""))].append(row)
+    their_names = pair_names(photo_names, dict.fromkeys(name for name, _ in offers))
     photos, labels = rows.photos.tolist(), list(zip(rows.datasets.tolist(), rows.splits.tolist(), strict=True))
     for number, (photo, text) in enumerate(zip(photos, rows.texts.tolist(), strict=True)):
         wanted[tuple(their_names[photo_names[photo]]), tuple(split_words(text))].append(number)
@@ -46,67 +44,36 @@ def match_boxes(
 def _answers(equals: Sequence[Row], labels: Sequence[tuple[str, str]]) -> list[Row | None]:
     """For each occurrence of one phrase on one photo, given by its data set and split, the row that answers it."""
     answers: list[Row | None] = [None] * len(labels)
-    for same_dataset, same_split in [(True, True), (True, False), (False, True), (False, False)]:
-        groups = defaultdict(list)
-        for place, (dataset, split) in enumerate(labels):
-            if not answers[place]:
-                groups[same_dataset and dataset, same_split and split].append(place)
-        for group, places in groups.items():
-            fitting = [row for row in equals if (same_dataset and row.dataset, same_split and row.split) == group]
-            chosen = [_best(fitting)] * len(places) if len(fitting) > len(places) else fitting
-            for place, row in zip(places, chosen, strict=False):
-                answers[place] = row
-            equals = [row for row in equals if (same_dataset and row.dataset, same_split and row.split) != group]
+    for part in (slice(0, 2), slice(0, 1), slice(1, 2), slice(0)):  # both must agree, then either, then neither
         if not equals:
             break
+        waiting = defaultdict(list)
+        for place, label in enumerate(labels):
+            if not answers[place]:
+                waiting[label[part]].append(place)
+        for wanted, places in waiting.items():
+            fitting = [row for row in equals if (row.dataset, row.split)[part] == wanted]
+            for place, row in zip(places, _share_out(fitting, len(places)), strict=False):
+                answers[place] = row
+        equals = [row for row in equals if (row.dataset, row.split)[part] not in waiting]
     return answers
 
 
-def _best(rivals: Sequence[Row]) -> Row:
-    """The order of a file must not decide a score, so a tie between different boxes is an error."""
+def _share_out(rivals: Sequence[Row], occurrences: int) -> Sequence[Row]:
+    """The best-scored box answers all occurrences. Without one, they go in order, and a box too many is an error."""
+    if len(rivals) < 2:
+        return rivals
     best, *others = sorted(rivals, key=_rank, reverse=True)
-    for other in others:
-        if _rank(other) == _rank(best) and other.bbox != best.bbox:
-            raise ArcaError(
-                f"{best.origin} and {other.origin} give different boxes for '{best.text}' on {best.image}, and no "
-                "score tells which is meant. Keep one of them, or give the better a higher score."
-            )
-    return best
+    tied = next((other for other in others if _rank(other) == _rank(best) and other.bbox != best.bbox), None)
+    if not tied:
+        return [best] * occurrences
+    if len(rivals) > occurrences:
+        raise ArcaError(
+            f"{best.origin} and {tied.origin} give different boxes for '{best.text}' on {best.image}, and no score "
+            "tells which is meant. Keep one of them, or give the better a higher score."
+        )
+    return rivals
 
 
 def _rank(row: Row) -> tuple[bool, float]:
     return row.bbox is not None, -np.inf if row.score is None else row.score
-
-
-def pair_names(ours: Iterable[str], theirs: Iterable[str]) -> dict[str, list[str]]:
-    """For each of our photos' names, those of theirs that mean it. Each goes to the name that it resembles most."""
-    pairs: dict[str, list[str]] = {name: [] for name in ours}
-    namesakes = defaultdict(list)
-    for name in pairs:
-        namesakes[_key(name)].append(name)
-    for name in theirs:
-        for meant in [name] if name in pairs else _nearest(name, namesakes[_key(name)]):
-            pairs[meant].append(name)
-    # Beside a/1.jpg itself, b/1.jpg is another photo.
-    return {
-        name: [each for each in found if name not in found or not _are_apart(name, each)]
-        for name, found in pairs.items()
-    }
-
-
-def _nearest(name: str, namesakes: Sequence[str]) -> Sequence[str]:
-    nearest = [each for each in namesakes if not _are_apart(name, each)] or namesakes
-    if any(_are_apart(nearest[0], each) for each in nearest):
-        raise ArcaError(f"The photo {name} could be {' or '.join(nearest[:3])}. Name it with its folder.")
-    return nearest
-
-
-def _are_apart(first: str, second: str) -> bool:
-    """Whether two namesakes lie in different folders, and not merely at different depths of one."""
-    folders = (reversed(plain_path(name).parent.parts) for name in (first, second))
-    return any(ours != theirs for ours, theirs in zip(*folders, strict=False))
-
-
-def _key(name: str) -> int | str:
-    """COCO's photos have other names and folders in each download, and so go by their number."""
-    return str(plain_path(name)) if (number := coco_id(name)) is None else number

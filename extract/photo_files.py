@@ -71,7 +71,7 @@ class _Finder:
         """A user's own name keeps its folders: thumbs/1.jpg is not 1.jpg. A data set's names are unique without."""
         if os.path.isfile(os.path.join(self.folder, name)):  # noqa: PTH113, PTH118 - Path's raises on a long name
             return [name]
-        namesakes = self._by_key.get(_key(name), [])
+        namesakes = self._by_key.get(name_key(name), [])
         if published and len(namesakes) < 2:  # nothing to choose between, for nearly all of a data set
             return namesakes
         wanted = plain_path(name)
@@ -90,11 +90,12 @@ class _Finder:
     def _by_key(self) -> dict[int | str, list[str]]:
         paths = defaultdict(list)
         for path in _walk(self.folder).photos:
-            paths[_key(path)].append(path)
+            paths[name_key(path)].append(path)
         return paths
 
 
-def _key(name: str) -> int | str:
+def name_key(name: str) -> int | str:
+    """Equal for namesakes. COCO's photos have other names in each download, and so go by their number."""
     return plain_path(name).name if (number := coco_id(name)) is None else number
 
 

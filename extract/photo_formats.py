@@ -8,6 +8,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 from PIL import Image, ImageFile
+from PIL.TiffImagePlugin import BITSPERSAMPLE, PLANAR_CONFIGURATION
 
 SUFFIXES = (
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".pjpeg", ".mpo", ".jp2", ".j2k", ".j2c", ".jpf", ".jpx"),
@@ -16,6 +17,7 @@ SUFFIXES = (
 )
 MAX_PIXELS, USUAL_LIMIT = 400_000_000, 89_000_000  # ours, and Pillow's
 SENSOR_BITS = (8, 10, 12, 14, 16)
+HOT_SHARE = 1e-4  # of a sensor's pixels, which may be stuck at white
 DEEP_COLOUR = re.compile(r"(RGB[AX]?;16)([BLN])")  # Pillow's names for the layouts; the letter is the byte order
 HUGE_PHOTO_TURN = threading.RLock()
 
@@ -63,8 +65,17 @@ def deep_values(image: ImageFile.ImageFile, file: BinaryIO) -> np.ndarray | None
 
     Of 16-bit colour, Pillow keeps the high bytes alone. Told that the byte order is the other, it gives the low ones.
     """
-    if image.mode.startswith("I;16"):
+    if image.mode.startswith("I;16") or (image.format, image.mode) == ("PPM", "I"):
         return np.asarray(image)
+    if image.format == "PPM" and image.mode == "RGB" and image.tile[0][::3] == ("ppm", ("RGB", 65535)):
+        file.seek(image.tile[0].offset)
+        return np.frombuffer(file.read(6 * image.width * image.height), ">u2").reshape(image.height, image.width, 3)
+    tags = getattr(image, "tag_v2", {})
+    if tags.get(PLANAR_CONFIGURATION) == 2 and tags.get(BITSPERSAMPLE, ())[:3] == (16, 16, 16):  # Pillow misreads it
+        import tifffile
+
+        file.seek(0)
+        return np.moveaxis(tifffile.imread(file, key=0), 0, -1)
     if not any(DEEP_COLOUR.search(str(tile.args)) for tile in image.tile):
         return None
     high_bytes, again = np.asarray(image), _open(file)
@@ -80,8 +91,9 @@ def _swap_bytes(layout: Any) -> Any:
 
 def bits_in_use(values: np.ndarray) -> int:
     """Cameras and microscopes write values of 10 or 12 bits into 16-bit files, and seldom say so."""
-    brightest = int((values[..., :3] if values.ndim == 3 else values).max())
-    return next(bits for bits in SENSOR_BITS if brightest < 2**bits)
+    colours = values[..., :3] if values.ndim == 3 else values
+    hot_pixels = round(colours.size * HOT_SHARE)
+    return next(bits for bits in SENSOR_BITS if np.count_nonzero(colours > 2**bits - 1) <= hot_pixels)
 
 
 def in_8_bits(values: np.ndarray) -> Image.Image:

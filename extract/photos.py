@@ -106,4 +106,6 @@ def reading(path: PathLike) -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise UnreadablePhotoError(f"{path}: more than {MAX_PIXELS:,} pixels; use a smaller copy") from error
     except Exception as error:  # Pillow's decoders raise all kinds
-        raise UnreadablePhotoError(f"{path}: {getattr(error, 'strerror', None) or error}") from error
+        raise UnreadablePhotoError(
+            f"{path}: {getattr(error, 'strerror', None) or str(error) or 'it is closed or damaged'}"
+        ) from error

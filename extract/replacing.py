@@ -68,6 +68,11 @@ def describe_replacement(old: CachedRows, new: CachedRows, cache: Folder, is_tri
             raise ArcaError(f"This would replace {what}. A trial with --limit needs another --out.{listing(lines)}")
         messages.append(f"Replaced {what}. Earlier runs' scores on it may change.{listing(lines)}")
     if changed := [name for name, photo_id in old.ids.items() if new.ids.get(name, photo_id) != photo_id]:
+        if is_trial:
+            raise ArcaError(
+                f"This would replace {len(changed):,} photos in {cache}. A trial with --limit needs another --out."
+                f"{listing(changed)}"
+            )
         messages.append(
             f"Replaced {len(changed):,} photos in {cache}, which were edited, or are now turned or scaled otherwise. "
             f"Check that their boxes still fit.{listing(changed)}"

@@ -2,9 +2,10 @@
 
 import ast
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
 from importlib.util import find_spec
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,8 +24,8 @@ LOADED = {
 }
 OWN_CODE = {"arca": ("arca.train.model", "arca.train.losses"), "plaed": ("arca.train.plaed",)}
 BACKBONES = "arca.train.plaed.backbones"
-# A run records its recipe's values, and fine-tuning's code counts only where it is named.
-NEVER_FOLLOWED = ("arca.train.recipes", BACKBONES, __name__)
+# A run records its recipe's values and the labels that were read. Fine-tuning's code counts only where it is named.
+NEVER_FOLLOWED = ("arca.train.recipes", "arca.extract.annotations", BACKBONES, __name__)
 
 
 class Module(NamedTuple):
@@ -94,13 +95,18 @@ def _resolve(imports: Iterable[Import], importer: Module) -> Iterator[Module]:
     for level, name, member in imports:
         parts = [*importer.name.split(".")[: depth - level + 1]] if level else []
         parts += filter(None, name.split("."))
-        for candidate in ([*parts, member], parts) if member else (parts,):  # the member may be a module itself
-            is_ours = candidate[:1] == ["arca"]
-            place = PACKAGE.joinpath(*candidate[1:]) if is_ours else folder.joinpath(*candidate)
-            files = [place.with_name(f"{place.name}.py"), place / "__init__.py"] if is_ours or is_users else []
-            if path := next((file for file in files if file in LOADED or (not is_ours and file.is_file())), None):
-                yield Module(".".join(candidate), path)
-                break
+        if parts[:1] == ["arca"]:  # the member may be a module itself; if so, its package only gathers names
+            found = [_module_at(PACKAGE, each, each[1:], LOADED.__contains__) for each in ([*parts, member], parts)]
+            yield from islice(filter(None, found), 1)
+        elif is_users:  # every package on the way is run too
+            prefixes = [[*parts, member][: length + 1] for length in range(len(parts) + 1)]
+            yield from filter(None, (_module_at(folder, each, each, Path.is_file) for each in prefixes))
+
+
+def _module_at(folder: Path, name: list[str], parts: list[str], exists: Callable[[Path], bool]) -> Module | None:
+    place = folder.joinpath(*parts)
+    files = [Path(f"{place}.py"), place / "__init__.py"]
+    return next((Module(".".join(name), file) for file in files if name[-1] and exists(file)), None)
 
 
 def _installed(name: str) -> Module | None:

@@ -8,8 +8,8 @@ import numpy as np
 from arca.cache import ArcaError, Cache
 from arca.cache.boxes import hits
 from arca.cache.files import digest
-from arca.cache.tables import TRAIN, VAL, Anchors, Expressions, Photos
-from arca.extract.fingerprints import have_near_duplicates
+from arca.cache.tables import TRAIN, VAL, Anchors, Expressions
+from arca.extract.fingerprints import find_copies
 from arca.train.recipes import ArcaRecipe, Recipe
 
 logger = logging.getLogger(__name__)
@@ -69,15 +69,10 @@ def _without_leaks(cache: Cache, rows: Expressions, all_splits: Expressions) -> 
             "test split. With a single --dataset, its train split is used whole."
         )
     kept = rows.take(~leaks)
-    if shared := _count_shared(cache.photos_of(kept)[0], cache.photos_of(held_out)[0]):
+    others = cache.photos_of(held_out)[0]
+    if shared := np.count_nonzero(find_copies(cache.photos_of(kept)[0], others.ids.tolist(), others.fingerprints)):
         logger.warning(
             f"{shared:,} train photos are also in a val or test split, or have a near-duplicate there, so its scores "
             "will be too high. Unless that is a data set's design, split by photo."
         )
     return kept
-
-
-def _count_shared(photos: Photos, others: Photos) -> int:
-    ids = set(others.ids.tolist())
-    is_same = np.array([photo_id in ids for photo_id in photos.ids.tolist()], bool)
-    return int((is_same | have_near_duplicates(photos.fingerprints, others.fingerprints)).sum())

@@ -67,7 +67,6 @@ class RunRecord(FolderRecord):
     def identity(self) -> dict[str, Any]:
         """What must agree for two runs to be the same one."""
         fields = self.model_dump(include={"recipe", "rows_sha256", "code_sha256"})
-        fields["extension_sha256"] = self.extension and self.extension.sha256
         return fields | self.features.identity() | {"experts": [expert.key for expert in self.features.experts]}
 
 
@@ -92,7 +91,8 @@ class Run:
                 raise ArcaError(f"{path} holds another run. Choose another --out, or delete it. There,{listing(found)}")
             record.write(path)
             publish(path / PHOTO_IDS, "".join(f"{photo_id}\n" for photo_id in photos.ids.tolist()))
-            _write_tensors(path / FINGERPRINTS, {"fingerprints": torch.from_numpy(photos.fingerprints)})
+            fingerprints = {"fingerprints": torch.from_numpy(photos.fingerprints)}
+            _write_tensors(path / FINGERPRINTS, fingerprints, photos_sha256=record.photos_sha256)
             yield cls(path)
 
     @property
@@ -109,9 +109,11 @@ class Run:
             raise ArcaError(f"{path} is missing or damaged. Put it back, or run the same fit command again.")
         if not expected:
             return TrainPhotos(ids, np.zeros((len(ids), FINGERPRINT_SIDE, FINGERPRINT_SIDE), np.int8))
-        if not (self.path / FINGERPRINTS).is_file():
-            raise ArcaError(f"{self.path / FINGERPRINTS} is missing. Put it back, or run the same fit command again.")
-        return TrainPhotos(ids, _read_tensors(self.path / FINGERPRINTS)[0]["fingerprints"].numpy())
+        path = self.path / FINGERPRINTS
+        tensors, notes = _read_tensors(path) if path.is_file() else ({}, {})
+        if notes.get("photos_sha256") != expected:
+            raise ArcaError(f"{path} is missing, or another run's. Put it back, or run the same fit command again.")
+        return TrainPhotos(ids, tensors["fingerprints"].numpy())
 
     def open_cache(self, path: PathLike | None = None) -> Cache:
         """A cache that has this run's features. By default, the one that it was fitted on."""

@@ -36,9 +36,7 @@ def read_annotations(paths: Iterable[PathLike]) -> list[Row]:
     """The rows of all files and data set folders, in order. A file that is named twice is read once."""
     files = {file.resolve(): file for path in paths for file in files_at(Path(path))}
     by_file = {file: _usable_rows(file) for file in files.values()}
-    among_folders = len({file.absolute().parent for file in by_file}) > 1
-    for file, rows in by_file.items():
-        fill_splits(rows, file, among_folders)
+    fill_splits(by_file)
     _require_distinct_splits(by_file)
     return _keep_schemes_apart([row for rows in by_file.values() for row in rows])
 

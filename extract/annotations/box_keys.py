@@ -8,7 +8,12 @@ from typing import Any, NamedTuple
 from arca.extract.annotations.rows import Fields
 
 # Corners come first, since beside them "width" and "height" are the photo's.
-CORNERS = [("xmin", "ymin", "xmax", "ymax"), ("x1", "y1", "x2", "y2"), ("left", "top", "right", "bottom")]
+CORNERS = [
+    ("xmin", "ymin", "xmax", "ymax"),
+    ("x0", "y0", "x1", "y1"),
+    ("x1", "y1", "x2", "y2"),
+    ("left", "top", "right", "bottom"),
+]
 SIDES = [(*corner[:2], *sides) for corner in [("x", "y"), *CORNERS] for sides in [("w", "h"), ("width", "height")]]
 LAYOUTS = [SIDES[0], *CORNERS, *SIDES[1:]]
 
@@ -30,7 +35,8 @@ class BoxKeys(NamedTuple):
 
 @lru_cache
 def box_keys(keys: tuple[str, ...]) -> BoxKeys | None:
-    spellings = {_plain(key): key for key in keys}
+    # Beside bbox_width, a plain width is the photo's.
+    spellings = {_plain(key): key for key in sorted(keys, key=lambda key: key.startswith(("bbox", "box")))}
     for layout in LAYOUTS:
         if spellings.keys() >= set(layout):
             return BoxKeys(tuple(spellings[name] for name in layout), layout in CORNERS)

@@ -52,17 +52,24 @@ def _seal_of(path: Path) -> Path:
     return path.resolve().with_name(f".{path.resolve().name}.sha256")
 
 
-def restore_folders(corrected: Sequence[Row], rows: Sequence[Row]) -> None:
+def restore_folders(corrected: Sequence[Row], rows: Sequence[Row], images: Path) -> None:
     """FiftyOne's export keeps only the file names. Give each its folder back, in place, from the rows it came from."""
+    known = {PurePosixPath(name): name for name in {row.image for row in rows}}
     if any("/" in row.image for row in corrected):
+        for row in corrected:  # or else it would not be known as the train photo that it is
+            row.image = known.get(PurePosixPath(row.image), row.image)
         return
     phrases: dict[str, dict[str, set[str | None]]] = defaultdict(lambda: defaultdict(set))
     for row in rows:
         phrases[PurePosixPath(row.image).name][row.image].add(row.text)
     unclear = {}
     for row in corrected:
-        namesakes = phrases[row.image]
-        fitting = [name for name, texts in namesakes.items() if row.text in texts] or list(namesakes)
+        if not (namesakes := phrases[row.image]):
+            continue
+        fitting = [name for name, texts in namesakes.items() if row.text in texts]
+        if (images / row.image).is_file() and not (fitting and row.image in namesakes):
+            fitting.append(row.image)  # a photo that is new, or has a new phrase
+        fitting = fitting or list(namesakes)
         if len(fitting) > 1:
             unclear[row.image] = f"{row.image}: {' or '.join(fitting[:3])}"
         elif fitting:

@@ -36,7 +36,7 @@ def _cells(path: Path, lines: list[str], above: int, delimiter: str) -> Iterator
     try:
         for cells in reader:
             last = above + reader.line_num
-            if last > line and any(_holds_rows(cell, delimiter) for cell in cells):
+            if last > line and _has_swallowed_rows(cells, delimiter):
                 raise csv.Error(f"one cell runs on to line {last}, and seems to have swallowed other rows")
             yield f"line {line}", list(map(str.strip, cells))
             line = last + 1
@@ -44,7 +44,15 @@ def _cells(path: Path, lines: list[str], above: int, delimiter: str) -> Iterator
         raise ArcaError(f"{path}, line {line}: {error}. Check the quotation marks.") from None
 
 
-def _holds_rows(cell: str, delimiter: str) -> bool:
-    """Two stray quotation marks make one cell of all between them. A phrase on several lines names no photo."""
-    pieces = re.split(f"[\n{delimiter}]", cell.lower())
-    return "\n" in cell and delimiter in cell and any(piece.strip(' "').endswith(SUFFIXES) for piece in pieces)
+def _has_swallowed_rows(cells: list[str], delimiter: str) -> bool:
+    """Two stray quotation marks make one cell of all between them. A phrase on several lines names no photo.
+
+    Where photos' names have no telling ending, any such cell with a separator in it is in doubt.
+    """
+    long_cells = [cell for cell in cells if "\n" in cell and delimiter in cell]
+    pieces = [piece for cell in long_cells for piece in re.split(f"[\n{delimiter}]", cell)]
+    return bool(pieces) and (any(map(_names_photo, pieces)) or not any(map(_names_photo, cells)))
+
+
+def _names_photo(text: str) -> bool:
+    return text.strip(' "').lower().endswith(SUFFIXES)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from itertools import pairwise
 from pathlib import Path
 
 from arca.cache import ArcaError
@@ -16,7 +17,9 @@ SPLIT_WORDS = {
     "valid": VAL,
     "testing": "test",
 }
-LESSER_SPLIT_WORDS = dict.fromkeys(["dev", "eval", "evaluation", "heldout", "holdout"], VAL)  # eval_test is test
+LESSER_SPLIT_WORDS = dict.fromkeys(
+    ["dev", "devel", "eval", "evaluation", "heldout", "holdout"], VAL
+)  # eval_test is test
 DATASETS = {  # patterns for what the peers call them, in a name whose words are joined by _
     r"(refcoco_?g|gref)_umd": ("refcocog", "umd"),
     r"refcoco_?g_google|gref": ("refcocog", "google"),
@@ -40,7 +43,8 @@ def split_of(path: Path) -> str:
 def splits_in(name: str) -> set[str]:
     """The splits that a name mentions, as do val, dogs_train, captions_val2017 and myTestSet."""
     words = re.findall("[a-z]+", re.sub(r"(?<=[a-z])(?=[A-Z][a-z])", " ", name).lower())
-    stems = [word.removesuffix("set") for word in words]
+    stems = [re.sub("(data)?(set|split)?$", "", word) for word in words]
+    stems += [word + "out" for word, after in pairwise(words) if after == "out"]
     found = [{known[stem] for stem in stems if stem in known} for known in (SPLIT_WORDS, LESSER_SPLIT_WORDS)]
     return found[0] or found[1]
 

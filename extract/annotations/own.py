@@ -12,6 +12,7 @@ from pydantic_core import from_json
 from arca.cache.errors import printable
 from arca.cache.tables import TRAIN
 from arca.extract.annotations.box_keys import box_keys
+from arca.extract.annotations.names import splits_in
 from arca.extract.annotations.rows import NO_SPLIT, Fields, Reading, make_rows, numbered, split_name
 
 logger = logging.getLogger(__name__)
@@ -31,18 +32,19 @@ def read_records(
 ) -> Reading:
     """`split` is for the rows that name none."""
     ignored: set[str] = set()
-    split_above, keys_above = TRAIN, set[str]()
+    split_above, keys_above, named = TRAIN, set[str](), {split} if split else splits_in(path.stem)
 
     def to_fields(entry: Any) -> list[Fields]:
         nonlocal split_above, keys_above
         record = {plain_key(key): value for key, value in parse(entry).items()}
         fields = _fields(record)
-        is_table, keys_above = record.keys() == keys_above, set(record)  # perhaps one that was exported as JSON
+        # Merged cells are saved as blanks below their value, and stay so if the table is exported as JSON.
+        may_be_merged, keys_above = "split" in record and record.keys() == keys_above, set(record)
         if "split" in fields:
             split_above = split_name(str(fields["split"]))
-        elif (
-            is_table and "split" in record and split_above not in (TRAIN, split)
-        ):  # which is how merged cells are saved
+        elif may_be_merged and {split_above} == named:
+            fields["split"] = split_above
+        elif may_be_merged and split_above != TRAIN:
             raise ValueError(f"the split is blank below '{split_above}', and could be that or {TRAIN}; fill it in")
         for key in fields.keys() - KEYS:
             ignored.add(key)
@@ -93,7 +95,7 @@ def _fields(record: Fields) -> Fields:
         raise ValueError(f'rename "{misspelt}" to "split", or this row would be trained on')
     if isinstance(named := fields.get("bbox"), dict) and (keys := box_keys(tuple(named))):
         fields["bbox"] = keys.take_box(named)
-    elif "bbox" not in fields and (keys := box_keys(tuple(record))):
+    elif "bbox" not in record and (keys := box_keys(tuple(record))):
         fields["bbox"] = keys.take_box(fields)
     return fields
 

@@ -28,7 +28,7 @@ FILES_OF_A_FOLDER = (
     "[!.]*_*.pth",
     "[!.]*.parquet",
     "data/[!.]*.parquet",
-    "annotations/instances_default.json",
+    "annotations/instances_*.json",
     *(f"{within}metadata.{suffix}" for within in ("", "[!.]*/") for suffix in ("jsonl", "csv")),
 )
 

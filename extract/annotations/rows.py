@@ -100,7 +100,7 @@ def make_rows(
         origin = f"{file}, {place}"
         try:
             described = list(to_fields(entry))
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+        except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             reading.problems.append(f"{origin}: {f'{error} is missing' if isinstance(error, KeyError) else error}")
             continue
         if not described:

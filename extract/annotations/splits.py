@@ -1,7 +1,7 @@
 """The split of rows that name none. A val row that was taken for train would leak, so doubt is an error."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from arca.cache import ArcaError
@@ -12,17 +12,25 @@ from arca.extract.annotations.rows import NO_SPLIT, Row
 METADATA = "metadata"  # Hugging Face's name for the file in each split's folder
 
 
-def fill_splits(rows: Sequence[Row], path: Path, among_folders: bool) -> None:
+def fill_splits(by_file: Mapping[Path, Sequence[Row]]) -> None:
     """Give such rows, in place, the split in their file's name, and else train.
 
-    The folder's name counts too where the files come from several folders, as train/rows.csv and val/rows.csv do.
+    The folders in which the files' paths differ count too, as in train/rows.csv and val/rows.csv.
     """
+    # Not resolved, since a link's own folder is meant.
+    folders = {path: Path(os.path.abspath(path)).parent for path in by_file}  # noqa: PTH100
+    for path, rows in by_file.items():
+        own = [
+            folder
+            for folder in (folders[path], *folders[path].parents)
+            if not all(other.is_relative_to(folder) for other in folders.values())
+        ]
+        telling = [path.stem, *(folder.name for folder in own or ([folders[path]] if path.stem == METADATA else []))]
+        _fill(rows, path, next(filter(None, map(splits_in, telling)), set()))
+
+
+def _fill(rows: Sequence[Row], path: Path, named: set[str]) -> None:
     given = {row.split for row in rows}
-    if NO_SPLIT not in given:
-        return
-    named = splits_in(path.stem)
-    if not named and (among_folders or path.stem == METADATA):
-        named = splits_in(Path(os.path.abspath(path)).parent.name)  # noqa: PTH100 - a link's own folder is meant
     if len(named) > 1 and given == {NO_SPLIT}:
         raise ArcaError(
             f'{path} has no "split", and its name mentions {" and ".join(sorted(named))}. Add that key, or rename it.'

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from arca.cache import ArcaError
-from arca.extract.annotations.box_keys import box_keys, partial_layout
+from arca.extract.annotations.box_keys import SIDES, box_keys, partial_layout
 from arca.extract.annotations.own import OTHER_NAMES, REQUIRED, plain_key, read_records
 from arca.extract.annotations.rows import NO_SPLIT, Fields, Reading
 
@@ -28,7 +28,9 @@ def read_table(path: Path, lines: Sequence[Line], usual_mark: str | None = None,
     if twice := [key for key in keys if key and keys.count(key) > 1]:
         raise ArcaError(f'{path} has two columns named "{twice[0]}". Remove or rename one.')
     box = box_keys(tuple(keys))
-    if not box and (layout := partial_layout(keys)):
+    if "bbox" in keys and box and box.keys != SIDES[0]:  # the others may be a point's, or the photo's
+        box = None
+    if not box and "bbox" not in keys and (layout := partial_layout(keys)):
         raise ArcaError(f"{path} has only some of the columns {', '.join(layout)}. A box needs all four.")
     number_keys = {"score", *(box.keys if box else ())}
     # Files that were joined end to end repeat their header.

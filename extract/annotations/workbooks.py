@@ -37,7 +37,11 @@ def read_sheets(path: Path, sheets: Sheets) -> Reading:
             continue
         lines = [(f"{name.replace(', ', ' ')} row {number}", cells) for number, cells in enumerate(rows, 1)][header:]
         splits = splits_in(name)
-        reading = read_table(path, lines, split=splits.pop() if len(splits) == 1 else NO_SPLIT)
+        reading = read_table(path, lines, split=min(splits) if len(splits) == 1 else NO_SPLIT)
+        if len(splits) > 1 and any(row.split == NO_SPLIT for row in reading.rows):
+            raise ArcaError(
+                f"In {path}, the sheet {name} is named for two splits. Give its rows a split, or rename it."
+            )
         whole.rows.extend(reading.rows)
         whole.problems.extend(reading.problems)
     if len(passed_over) == len(sheets):

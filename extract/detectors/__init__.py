@@ -46,11 +46,9 @@ def describe_detector(
 
 def trained_side(preprocessing: dict[str, Any]) -> int | None:
     """The side of the square that a model was trained on, whether photos were squeezed or padded to it."""
-    for key, names in [("pad_size", ["height", "width"]), ("size", ["height"]), ("size", ["max_height", "max_width"])]:
-        sizes = preprocessing.get(key)
-        if isinstance(sizes, dict) and all(map(sizes.get, names)) and (key == "size" or is_padded(preprocessing)):
-            return max(map(sizes.__getitem__, names))
-    return None
+    size, pad_size = (each if isinstance(each, dict) else {} for each in map(preprocessing.get, ["size", "pad_size"]))
+    sides = [*pad_size.values(), size.get("max_height"), size.get("max_width")]
+    return size.get("height") or max(filter(None, sides), default=None)
 
 
 def is_padded(preprocessing: dict[str, Any]) -> bool:

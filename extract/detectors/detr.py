@@ -33,9 +33,8 @@ class Detr(DetectorNetwork):
         own_side = trained_side(preprocessing)
         if not is_padded(preprocessing) or (is_real_time and "size" not in preprocessing):
             self.framing = Squeezed(width=settings.size, height=settings.size)
-        elif (
-            is_real_time
-        ):  # they have no mask for padding, so they see it as they did in training: zeros, once normalised
+        elif is_real_time:
+            # They have no mask for padding, so they see it as they did in training: as zeros, once normalised.
             self.framing = Letterboxed(side=settings.size, centred=False, grey=round(self.normalise.mean.mean().item()))
         else:
             self.framing = Fitted(long_side=settings.size, multiple=getattr(self.model.config, "patch_size", 1))

@@ -45,6 +45,10 @@ def with_bfloat16_products(model: Any) -> Any:
 
     OpenVINO's own bfloat16 mode converts around the integer layers too, which costs as much as it saves.
     """
+    for node in model.get_ordered_ops():
+        if node.get_type_name() == "Identity":  # older releases of torch export one for each dropout
+            for port in node.output(0).get_target_inputs():
+                port.replace_source_output(node.input_value(0))
     for chain in list(_float_products(model)):
         readers = chain[-1].output(0).get_target_inputs()
         for place, node in enumerate(chain):

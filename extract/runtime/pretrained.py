@@ -45,7 +45,7 @@ def _with_own_backbone(config: dict[str, Any]) -> Any:
     ):
         return None
     backbone = AutoConfig.for_model("timm_backbone", backbone=config["backbone"], **config["backbone_kwargs"])
-    return AutoConfig.for_model(**config | {"backbone_config": backbone, "backbone": None, "backbone_kwargs": None})
+    return AutoConfig.for_model(**config | {"backbone_config": backbone, "backbone": None, "backbone_kwargs": {}})
 
 
 def fold_batch_norms(model: nn.Module) -> nn.Module:

@@ -129,7 +129,7 @@ def test_the_round_trip_through_datumaro(project):
     assert score_splits(run)["splits"]["val"]["unchanged"] == 75
 
 
-@pytest.mark.parametrize("rounding", [float, lambda value: round(value, 1), round, int])
+@pytest.mark.parametrize("rounding", [float, lambda value: round(value, 1), round, int, lambda value: value + 1])
 def test_a_copy_with_nothing_corrected_is_refused_and_replaces_nothing(run, project, rounding):
     rows = [json.loads(line) for line in label(run, out=project.root / "l.jsonl").read_text().splitlines()]
     copies = [{"text": row["text"], "image": row["image"], "bbox": list(map(rounding, row["bbox"]))} for row in rows]
@@ -174,6 +174,10 @@ def test_names_that_lost_their_folders_find_their_photos(project):
     path.write_text(json.dumps(row | {"text": "The CUP by b!"}))
     cache = Cache(project.extract(val=path))
     assert cache.photos.names[cache.expressions.photos[-1]] == "b/5.png"
+    for changes in ({"text": "a new phrase"}, {"image": "./5.png", "text": "left dog"}):
+        path.write_text(json.dumps(row | changes))
+        cache = Cache(project.extract(val=path))
+        assert cache.photos.names[cache.expressions.photos[-1]] == "5.png"
     path.write_text(json.dumps(row | {"text": "left dog"}))
     with pytest.raises(ArcaError, match=r"(?s)rel_dir.*5\.png: a/5\.png or b/5\.png or 5\.png"):
         project.extract(val=path)

@@ -28,6 +28,7 @@ def test_of_several_boxes_for_a_phrase_the_best_scored_counts(accuracy, occurren
     offered = [{"bbox": RIGHT, "score": 0.9}, {"bbox": WRONG, "score": 0.1}, {"bbox": WRONG, "score": 0.2}]
     truth = [{"bbox": RIGHT}] * occurrences
     assert {accuracy(order, truth) for order in itertools.permutations(offered)} == {100}
+    assert {accuracy(order, truth) for order in itertools.permutations(offered[:2])} == {100}
     assert accuracy([*offered, {"bbox": WRONG, "score": 1, "split": "train"}], truth) == 100
 
 
@@ -48,7 +49,15 @@ def test_namesakes_are_two_photos(accuracy, names):
 def test_a_coco_photo_goes_by_its_number_where_that_is_clear(accuracy):
     a, b = ({"image": f"{folder}/{COCO}", "bbox": RIGHT} for folder in "ab")
     assert accuracy([{"image": f"train2014/COCO_train2014_{COCO}", "bbox": RIGHT}], [a]) == 100
-    assert accuracy([b | {"score": 1}, a | {"bbox": WRONG, "score": 0}], [a]) == 0
+    for prefix in ("", "./", "/data/"):
+        offered = [
+            {"image": prefix + b["image"], "bbox": WRONG, "score": 1},
+            {"image": prefix + a["image"], "bbox": RIGHT},
+        ]
+        assert accuracy(offered, [a]) == 100
+    assert accuracy([a | {"bbox": WRONG, "score": 1}, a | {"image": COCO}], [a | {"image": COCO}]) == 100
+    with pytest.raises(ArcaError, match="No row of"):
+        accuracy([b], [a])
     assert accuracy([b | {"image": f"photos/b/{COCO}"}], [a, b]) == 50
     with pytest.raises(ArcaError, match="Name it with its folder"):
         accuracy([{"image": COCO, "bbox": RIGHT}], [a, b])
@@ -62,3 +71,11 @@ def test_boxes_in_percent_get_no_score(accuracy):
     for pair in [(percent, pixels), (pixels, percent)]:
         with pytest.raises(ArcaError, match="look like percent"):
             accuracy(*pair)
+
+
+def test_hugging_faces_metadata_can_be_the_truth(tmp_path):
+    for split, box in [("val", RIGHT), ("test", WRONG)]:
+        write_json(tmp_path / "set" / split / "metadata.jsonl", {"file_name": "1.jpg", "text": "dog", "bbox": box})
+    rows = [{"image": f"{split}/1.jpg", "text": "dog", "bbox": RIGHT} for split in ("test", "val")]
+    scores = score_splits(write_json(tmp_path / "predictions.json", rows), tmp_path / "set")["splits"]
+    assert (scores["val"]["accuracy"], scores["test"]["accuracy"]) == (100, 0)

@@ -91,6 +91,8 @@ def test_a_json_array_serves_too(tmp_path, indent):
         TABLE.replace("\n", ",,\n").replace("cat,,,,", "cat,NA,NA,NA,NA"),
         TABLE.replace("val", "Validation") + "image,text,x,y,w,h,split\n",
         'image,text,bbox,split\né.jpg,left dog,"[1.5, 2, 30, 40]",val\nb.jpg,cat,,train\n',
+        'image,text,x,y,width,height,bbox,split\né.jpg,left dog,9,9,640,480,"[1.5, 2, 30, 40]",val\n'
+        "b.jpg,cat,9,9,640,480,,train",
         TABLE.replace("w,h", "width,height"),
         TABLE.replace("x,y,w,h", "Left,Top,Width,Height"),
         TABLE.replace("x,y,w,h", "bbox_x,bbox_y,bbox_w,bbox_h"),
@@ -126,6 +128,7 @@ def test_tables_as_people_save_them(tmp_path, content):
         (TABLE.replace("train", ""), "line 3: the split is blank below 'val'"),
         (TABLE.replace("train", "N/A").replace("val", "test"), "line 3: the split is blank below 'test'"),
         ('image,text\na.jpg,"big dog\nb.jpg,left cat\nc.jpg,tv of 40"\n', "line 2: one cell runs on to line 4"),
+        ('image,text\n17,"big dog\n18,tv of 40"\n', "line 2: one cell runs on to line 3"),
         ('text;image\n"big dog;a.PNG\ntv of 40";b.png\n', "line 2: one cell runs on to line 3"),
         (TABLE.replace("split", "Text"), 'two columns named "text"'),
         (TABLE.replace("split", "set"), 'rename "set" to "split"'),

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from arca.cache import ArcaError
+from arca.cache.boxes import xywh_to_xyxy
 from arca.extract.box_units import require_pixels
 from project import noise_photo
 
@@ -17,6 +18,15 @@ def test_shares_of_the_photo_are_told_from_pixels(scale, size, unit):
     require_pixels(SHARES_XYXY * np.tile(size, 2), sizes, "pixels")
     require_pixels(scale * SHARES_XYXY, np.full((8, 2), 1.2 * scale), "small photos")
     require_pixels(scale * SHARES_XYXY[[0, 1, 2, 3] * 2], sizes, "too few to tell")
+
+
+def test_so_are_corners_in_percent_and_many_thousandths_on_small_photos():
+    with pytest.raises(ArcaError, match="percent"):
+        require_pixels(xywh_to_xyxy(100 * SHARES_XYXY), np.tile((640, 480), (8, 1)), "corners")
+    many = np.sort(np.random.default_rng(0).random((200, 2, 2)), 1).reshape(-1, 4)
+    with pytest.raises(ArcaError, match="thousandths"):
+        require_pixels(1000 * many, np.tile((1280, 960), (200, 1)), "many")
+    require_pixels(900 * many, np.tile((1280, 960), (200, 1)), "a fixed camera")
 
 
 def test_one_split_in_percent_stops_the_extraction(project):

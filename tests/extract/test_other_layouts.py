@@ -26,6 +26,8 @@ def summary(*paths):
         ("myTestSet.jsonl", "test"),
         ("valid.jsonl", "val"),
         ("dev.jsonl", "val"),
+        ("valdata.jsonl", "val"),
+        ("held-out.jsonl", "val"),
         ("eval_testA.jsonl", "testA"),
         ("val/metadata.jsonl", "val"),
         ("trainval.jsonl", "train"),
@@ -37,8 +39,9 @@ def test_a_file_without_splits_has_the_one_in_its_name(tmp_path, name, split):
     assert summary(write_json(tmp_path / name, ROW))[0][3] == split
 
 
-def test_folders_tell_the_splits_of_several_files(tmp_path):
-    paths = [write_json(tmp_path / split / "rows.jsonl", ROW) for split in ("train", "val")]
+@pytest.mark.parametrize("name", ["rows.jsonl", "annotations/rows.jsonl"])
+def test_folders_tell_the_splits_of_several_files(tmp_path, name):
+    paths = [write_json(tmp_path / split / name, ROW) for split in ("train", "val")]
     assert [row[3] for row in summary(*paths)] == ["train", "val"]
 
 
@@ -84,6 +87,8 @@ def test_hugging_faces_names_start_from_each_splits_folder(project):
     rows = cache.expressions
     assert cache.photos.names[rows.photos].tolist() == ["train/5.png"] * 2 + ["validation/5.png"] * 2
     assert (rows.splits.tolist(), rows.texts.tolist()) == (["train"] * 2 + ["val"] * 2, ["dog", "left dog"] * 2)
+    train, val = (project.photos / split / "metadata.jsonl" for split in ("train", "validation"))
+    assert Cache(project.extract(annotations=train, val=val)).manifest.contents == cache.manifest.contents
     with pytest.raises(ArcaError, match="should hold the folders of all"):
         project.extract(annotations=project.photos, images=project.photos / "train")
 
@@ -104,6 +109,8 @@ def test_cocos_layouts_whatever_their_info(tmp_path, info):
     "box",
     [
         {"xmin": 1, "ymin": 2, "xmax": 31, "ymax": 42},
+        {"bbox_x": 1, "bbox_y": 2, "bbox_width": 30, "bbox_height": 40, "width": 640, "height": 480},
+        {"width": 640, "height": 480, "x0": 1, "y0": 2, "x1": 31, "y1": 42},
         {"bbox": {"x": 1, "y": 2, "width": 30, "height": 40}},
         {"bbox": [1, 2, 30, 40], "width": 640, "height": 480},
     ],

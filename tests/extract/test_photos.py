@@ -141,18 +141,28 @@ def save_deep_png(path, values):
 
 @pytest.mark.parametrize("bits", [10, 12, 16])
 @pytest.mark.parametrize("mode", ["L", "RGB"])
-@pytest.mark.parametrize("kind", ["png", "tif", "deflated.tif"])
+@pytest.mark.parametrize("kind", ["png", "ppm", "tif", "deflated.tif", "planar.tif"])
 def test_a_16_bit_file_is_as_bright_as_the_bits_that_it_uses(tmp_path, bits, mode, kind):
     photo, path = noise_photo(0).convert(mode), tmp_path / f"deep.{kind}"
     values = (np.array(photo) / 255 * (2**bits - 1)).round().astype(np.uint16)
     if kind == "png":
         save_deep_png(path, values)
+    elif kind == "ppm":
+        path.write_bytes(b"P%d 96 64 65535\n" % (6 if mode == "RGB" else 5) + values.astype(">u2").tobytes())
+    elif kind == "planar.tif" and mode == "RGB":
+        tifffile.imwrite(path, np.moveaxis(values, 2, 0), photometric="rgb", planarconfig="separate")
     else:
         tifffile.imwrite(path, values, compression="zlib" if kind != "tif" else None)
     assert np.array_equal(load_photo(path), photo.convert("RGB"))
     assert survey(path.name, tmp_path).ids[0].endswith("-stretched") == (
         bits < 16
     )  # so an older cache computes it anew
+
+
+def test_a_hot_pixel_does_not_darken_the_rest(tmp_path):
+    (values := np.full((200, 200), 512, np.uint16))[0, 0] = 65535
+    Image.fromarray(values).save(tmp_path / "sensor.png")
+    assert load_photo(tmp_path / "sensor.png").getpixel((9, 9)) == (128, 128, 128)
 
 
 def test_heic_is_read_upright(tmp_path):

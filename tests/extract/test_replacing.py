@@ -11,6 +11,13 @@ def test_a_trial_on_a_full_cache_keeps_its_rows(project):
     assert Cache(project.extract(limit=2)).manifest == before
     project.add_photo(6)
     assert Cache(project.extract(limit=2)).manifest == before
+    with pytest.raises(ArcaError, match="--max-words would change all rows"):
+        project.extract(limit=2, max_words=1)
+    original = (project.photos / "3.png").read_bytes()
+    noise_photo(99).save(project.photos / "3.png")
+    with pytest.raises(ArcaError, match="would replace 1 photos"):
+        project.extract(limit=2)
+    (project.photos / "3.png").write_bytes(original)
     del project.rows[8:]
     with pytest.raises(ArcaError, match=r"(?s)would replace 4 of the 12 rows.*val: 4 of 4, and it will have 0"):
         project.extract(limit=2)

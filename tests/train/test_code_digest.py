@@ -16,11 +16,11 @@ DINOV2 = scenes.SETTINGS.experts[0].model_copy(update={"family": "dinov2"})
 FITS = {"default", "plaed", "plaed-paper"}
 EXTENSION = """
 from arca.train import Extension
-from helper_of_the_digest_test import WEIGHT
+import helpers_of_the_digest_test.losses
 
 class Mine(Extension):
     def losses(self, encoding, batch):
-        return {"mine": WEIGHT * encoding.anchors.mean()}
+        return {"mine": helpers_of_the_digest_test.WEIGHT * encoding.anchors.mean()}
 """
 
 
@@ -80,12 +80,17 @@ def test_a_trial_depends_on_its_scoring_too(digests):
 
 def test_an_edit_to_an_extensions_helper_makes_another_run_and_another_trial(scene_cache, tmp_path):
     (extension := tmp_path / "mine.py").write_text(EXTENSION)
-    helper, trials = tmp_path / "helper_of_the_digest_test.py", set()
+    helper, trials = tmp_path / "helpers_of_the_digest_test/__init__.py", set()
+    helper.parent.mkdir()
+    helper.with_name("losses.py").touch()
     options = {"settings": scenes.SMALL, "epochs": 1, "extension": extension}
     for code in ("WEIGHT = 1", "WEIGHT = 1  # as before"):
         helper.write_text(code)
         fit(scene_cache, out=tmp_path / "run", **options)
         trials.add(sweep(scene_cache, out=tmp_path / "sweep", workers=1, **options)["settings"][0]["trials"][0]["run"])
+    extension.write_text(EXTENSION + "# A comment.")
+    fit(scene_cache, out=tmp_path / "run", **options)
+    extension.write_text(EXTENSION)
     helper.write_text("WEIGHT = 2")
     with pytest.raises(ArcaError, match="code_sha256"):
         fit(scene_cache, out=tmp_path / "run", **options)

@@ -59,8 +59,8 @@ def test_a_module_is_run_only_when_the_user_names_its_very_file(scene_cache, tmp
         score_splits(run)
     with pytest.raises(ArcaError, match="has changed since"):
         score_splits(run, extension=file)
-    with pytest.raises(ArcaError, match="extension_sha256"):
-        fitted(scene_cache, tmp_path, MODULE + "# edited")
+    with pytest.raises(ArcaError, match="code_sha256"):
+        fitted(scene_cache, tmp_path, MODULE + "EDITED = True")
 
 
 @pytest.mark.parametrize(

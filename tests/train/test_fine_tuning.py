@@ -56,7 +56,7 @@ def test_it_memorises_a_few_photos(project):
         row["bbox"] = [4 * (number % 5), 30 * (number % 2), 25 + 2 * number, 30]
     project.extract_grids()
     rates = {"learning_rate": 3e-3, "backbone_learning_rate": 3e-3}
-    run = tune(project, "run", {"epochs": 250, "augment": False, "dropout": 0} | rates)
+    run = tune(project, "run", {"epochs": 400, "augment": False, "dropout": 0} | rates)
     assert score_splits(run, splits=["train"])["splits"]["train"]["accuracy"] == 100
 
 
