@@ -91,8 +91,8 @@ class Run:
                 raise ArcaError(f"{path} holds another run. Choose another --out, or delete it. There,{listing(found)}")
             record.write(path)
             publish(path / PHOTO_IDS, "".join(f"{photo_id}\n" for photo_id in photos.ids.tolist()))
-            fingerprints = {"fingerprints": torch.from_numpy(photos.fingerprints)}
-            _write_tensors(path / FINGERPRINTS, fingerprints, photos_sha256=record.photos_sha256)
+            # The tensor is named after its photos, so that another run's cannot pass for it.
+            _write_tensors(path / FINGERPRINTS, {record.photos_sha256: torch.from_numpy(photos.fingerprints)})
             yield cls(path)
 
     @property
@@ -110,10 +110,10 @@ class Run:
         if not expected:
             return TrainPhotos(ids, np.zeros((len(ids), FINGERPRINT_SIDE, FINGERPRINT_SIDE), np.int8))
         path = self.path / FINGERPRINTS
-        tensors, notes = _read_tensors(path) if path.is_file() else ({}, {})
-        if notes.get("photos_sha256") != expected:
+        tensors = _read_tensors(path)[0] if path.is_file() else {}
+        if expected not in tensors:
             raise ArcaError(f"{path} is missing, or another run's. Put it back, or run the same fit command again.")
-        return TrainPhotos(ids, tensors["fingerprints"].numpy())
+        return TrainPhotos(ids, tensors[expected].numpy())
 
     def open_cache(self, path: PathLike | None = None) -> Cache:
         """A cache that has this run's features. By default, the one that it was fitted on."""
