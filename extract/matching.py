@@ -9,11 +9,12 @@ import numpy as np
 from arca.cache import ArcaError
 from arca.cache.boxes import xywh_to_xyxy
 from arca.cache.tables import Expressions
-from arca.extract.annotations import Row
+from arca.extract.annotations import Row, without_cycle_collection
 from arca.extract.photo_names import full_name, pair_names
 from arca.extract.text.tokens import split_words
 
 
+@without_cycle_collection()
 def match_boxes(
     offered: Sequence[Row], rows: Expressions, photo_names: Sequence[str], sizes: Sequence[Any]
 ) -> tuple[np.ndarray, np.ndarray]:

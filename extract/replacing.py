@@ -12,6 +12,7 @@ from arca.cache.folders import Folder
 from arca.cache.manifest import Manifest
 from arca.cache.shards import DamagedShardError, ShardFolder
 from arca.cache.tables import Expressions, Photos
+from arca.extract.annotations import without_cycle_collection
 
 
 class CachedRows(NamedTuple):
@@ -48,13 +49,14 @@ class CachedRows(NamedTuple):
         return list(zip(*columns, strict=True))
 
 
+@without_cycle_collection()
 def describe_replacement(old: CachedRows, new: CachedRows, cache: Folder, is_trial: bool) -> list[str]:
     """Messages that say which rows and photos go. A trial, with --limit, may only add."""
     messages = []
     by_id, present = {photo_id: name for name, photo_id in new.ids.items()}, set(new.names)
     renamed = [name if name in present else by_id.get(old.ids.get(name, ""), name) for name in old.names]
-    gone = Counter(old.contents(renamed))
-    gone.subtract(new.contents(new.names))
+    old_rows, new_rows = old.contents(renamed), new.contents(new.names)
+    gone = Counter() if old_rows == new_rows[: len(old_rows)] else Counter(old_rows) - Counter(new_rows)
     # A photo that came without phrases loses nothing by gaining some.
     lost = Counter(split for split, photo, text, *_ in gone.elements() if text or photo not in present)
     if lost:

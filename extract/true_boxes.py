@@ -10,7 +10,7 @@ import numpy as np
 from arca.cache.boxes import xywh_to_xyxy
 from arca.cache.errors import ArcaError, listing
 from arca.cache.tables import Photos
-from arca.extract.annotations import Row
+from arca.extract.annotations import Row, without_cycle_collection
 from arca.extract.box_units import require_pixels
 
 logger = logging.getLogger(__name__)
@@ -18,6 +18,7 @@ logger = logging.getLogger(__name__)
 MAX_OVERHANG = 0.1  # of the photo's side
 
 
+@without_cycle_collection()
 def align_boxes(rows: Sequence[Row], photos: Photos) -> list[Row]:
     """The rows, with their boxes in these photos' pixels. Where that cannot be, all such rows are reported."""
     sizes = dict(zip(photos.names.tolist(), map(tuple, photos.sizes.tolist()), strict=True))
