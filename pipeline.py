@@ -70,7 +70,7 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """Send progress to stderr, and turn what the user can fix into a message without a traceback."""
         from arca.cache.errors import ArcaError, is_out_of_memory, printable_lines
-        from arca.extract.ranks import Ranks
+        from arca.extract.runtime.ranks import Ranks
 
         logger = logging.getLogger("arca")
         logger.handlers, logger.propagate = [logging.StreamHandler()], False

@@ -8,7 +8,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from arca.extract.photo_files import list_photos
+from arca.extract.photos.finding import list_photos
 from commands import arca, first_steps, run
 from data import extract_for_timing, speed_parser
 

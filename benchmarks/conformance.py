@@ -12,9 +12,9 @@ import torch
 
 from arca.extract import detectors
 from arca.extract.detectors.darknet import STRIDES
+from arca.extract.runtime.unpickling import load_tensors
 from arca.extract.text.spans import SubjectFinder, describe_spans
 from arca.extract.text.tokens import split_words
-from arca.extract.unpickling import load_tensors
 from commands import arca, run
 
 SAMPLES = ["minigpt4/refcoco_val.json", "refclip_simrec/refcoco.json", "transvg", "referit_berkeley"]

@@ -8,7 +8,7 @@ import numpy as np
 
 from arca.cache import Cache
 from arca.cache.boxes import xyxy_to_xywh
-from arca.extract.photo_files import list_photos
+from arca.extract.photos.finding import list_photos
 from commands import arca
 
 ANNOTATIONS_HELP = "a file that extract-features reads, such as RefCOCO's 'refs(unc).p'"

@@ -21,7 +21,7 @@ from data import extract, parser
 
 SIGNALS = (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)
 # The command itself writes twice a minute. This one writes at every chance, so that kills land in writes too.
-EAGER = "import arca.extract.workers as w, arca.train.epochs as e, arca.pipeline as p; "
+EAGER = "import arca.extract.jobs.workers as w, arca.train.epochs as e, arca.pipeline as p; "
 EAGER += "w.SHARD_PHOTOS = 1; e.CHECKPOINT_SECONDS = 0; p.main()"
 
 

@@ -19,8 +19,8 @@ from PIL import Image
 from arca.cache import Cache
 from arca.extract import extract_features
 from arca.extract.coco import coco_name
-from arca.extract.photo_files import list_photos
-from arca.extract.photos import file_id
+from arca.extract.photos.decoding import file_id
+from arca.extract.photos.finding import list_photos
 from synthetic import write_cache
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/support"))

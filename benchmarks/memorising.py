@@ -6,7 +6,7 @@ from pathlib import Path
 
 import torch
 
-from arca.train.plaed.backbones import Backbones
+from arca.train.model.plaed.backbones import Backbones
 from arca.train.runs import Run
 from commands import arca
 from data import extract, parser, rows_of, write_rows

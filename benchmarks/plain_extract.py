@@ -11,7 +11,7 @@ import torch
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModel, AutoModelForObjectDetection
 
-from arca.extract.photo_files import list_photos
+from arca.extract.photos.finding import list_photos
 
 DETR, DETR_SIZE = "facebook/detr-resnet-50", 512
 DINOV2, DINOV2_PATCHES, PATCH = "facebook/dinov2-small", 24, 14  # along the long side, so 336 pixels

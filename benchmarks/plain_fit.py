@@ -12,7 +12,7 @@ import torch
 from torch import nn
 from torch.nn.functional import cross_entropy, normalize
 
-from arca.extract.devices import fastest_dtype
+from arca.extract.runtime.devices import fastest_dtype
 
 B, K, L, D = 64, 17, 15, 512  # phrases and photos, anchors, tokens, and the head's width
 WORDS, WORD_WIDTH, ANCHOR_WIDTH, EXPERT_WIDTH, GEOMETRY_WIDTH, PROTOTYPES = 10_000, 300, 256, 384, 64, 100

@@ -13,7 +13,7 @@ from scipy.stats import spearmanr
 
 from arca.cache import Cache
 from arca.cache.boxes import hits
-from arca.evaluate.grounding import examples_for, ground
+from arca.evaluate.prediction.on_cache import examples_for, ground
 from arca.train.runs import Run
 from commands import arca
 from data import extract, parser

@@ -8,7 +8,7 @@ from arca.cache import Cache
 from arca.cache.settings import ANCHORS, STATES
 from arca.cache.tables import strings
 from arca.cache.writer import CacheWriter
-from arca.extract.workers import SHARD_BYTES, SHARD_PHOTOS
+from arca.extract.jobs.workers import SHARD_BYTES, SHARD_PHOTOS
 
 
 def write_cache(template, out, photos, expressions, val_share=0.0, ids=None):

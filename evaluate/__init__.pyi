@@ -1,12 +1,12 @@
-from .drawing import draw
-from .exporting import export
-from .findings import Grounding, Thing
-from .grounder import Grounder
 from .inspection import inspect
-from .labelling import label
-from .prediction import predict
+from .labels.command import label
+from .prediction.command import predict
+from .prediction.drawing import draw
+from .prediction.export import export
+from .prediction.grounder import Grounder
+from .prediction.results import Grounding, Thing
 from .reports import report
-from .scoring import ValScores, score_splits
+from .scoring.command import ValScores, score_splits
 from .sweeps import sweep
 
 __all__ = [

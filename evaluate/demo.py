@@ -12,7 +12,7 @@ from skimage import data
 from arca.cache.files import digest, publish
 from arca.cache.folders import DiskFolder
 from arca.extract.annotations import read_annotations
-from arca.extract.devices import pick_device
+from arca.extract.runtime.devices import pick_device
 from arca.train.code_digest import code_digest
 from arca.train.recipes import RECIPES
 

@@ -12,7 +12,7 @@ from arca.cache.manifest import Manifest
 from arca.cache.settings import ANCHORS
 from arca.cache.shards import ShardFolder
 from arca.cache.tables import strings
-from arca.evaluate.metrics import covered, percent
+from arca.evaluate.scoring.metrics import covered, percent
 from arca.extract.annotations import read_annotations
 from arca.extract.annotations.recognition import NoDatasetError, files_at
 from arca.extract.text.tokens import warn_of_cuts

@@ -9,7 +9,7 @@ from rich.console import Console
 from rich.table import Table
 
 from arca.cache.errors import printable
-from arca.evaluate.metrics import describe_unchanged
+from arca.evaluate.scoring.metrics import describe_unchanged
 
 
 def print_scores(scores: Mapping[str, Any]) -> None:

@@ -19,18 +19,18 @@ from arca.cache.writer import CacheWriter, existing_manifest, previous_table
 from arca.extract.advice import advise
 from arca.extract.annotations import Row, read_annotations, without_cycle_collection
 from arca.extract.annotations.corrections import is_unedited, restore_folders, with_val
-from arca.extract.expressions import first_photos, tabulate
-from arca.extract.machine import device_name
-from arca.extract.missing import add_missing, follow
+from arca.extract.annotations.true_boxes import align_boxes
+from arca.extract.annotations.uncorrected import are_unchanged
+from arca.extract.jobs.missing import add_missing, follow
 from arca.extract.models import naming_all_missing
-from arca.extract.photo_files import list_photos, locate_photos
+from arca.extract.photos.finding import list_photos, locate_photos
+from arca.extract.photos.survey import stamp_photos, survey_photos
 from arca.extract.presets import Preset, choose_preset, require_effect
-from arca.extract.ranks import Ranks, collective
 from arca.extract.replacing import CachedRows, describe_replacement
-from arca.extract.survey import stamp_photos, survey_photos
+from arca.extract.runtime.machine import device_name
+from arca.extract.runtime.ranks import Ranks, collective
+from arca.extract.text.expressions import first_photos, tabulate
 from arca.extract.text.tokens import warn_of_cuts
-from arca.extract.true_boxes import align_boxes
-from arca.extract.uncorrected import are_unchanged
 
 logger = logging.getLogger(__name__)
 

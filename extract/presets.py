@@ -13,7 +13,7 @@ from arca.cache.records import Record
 from arca.cache.settings import ExpertSettings, FeatureSettings, ModelSettings, Quantisation, TextSettings
 from arca.extract.detectors import YOLO, describe_detector
 from arca.extract.experts import BACKBONE, DETR_PARTS, describe_expert
-from arca.extract.photos import DECODED_SIDE
+from arca.extract.photos.decoding import DECODED_SIDE
 from arca.extract.sources import CONFIG, find_all
 from arca.extract.text import vectors
 from arca.extract.text.spans import PARSER, RULES, WHOLE, describe_spans

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from arca.cache import ArcaError, Cache
-from arca.extract import workers
+from arca.extract.jobs import workers
 from arca.train import fit
 from project import features_of, snapshot
 

@@ -22,8 +22,8 @@ LOADED = {
     for layer in ("cache", "extract", "train", "evaluate")
     for path in (PACKAGE / layer).rglob("*.py")
 }
-OWN_CODE = {"arca": ("arca.train.model", "arca.train.losses"), "plaed": ("arca.train.plaed",)}
-BACKBONES = "arca.train.plaed.backbones"
+OWN_CODE = {"arca": ("arca.train.model", "arca.train.model.arca.losses"), "plaed": ("arca.train.plaed",)}
+BACKBONES = "arca.train.model.plaed.backbones"
 # A run records its recipe's values and the labels that were read. Fine-tuning's code counts only where it is named.
 NEVER_FOLLOWED = ("arca.train.recipes", "arca.extract.annotations", BACKBONES, __name__)
 

@@ -4,7 +4,7 @@ import logging
 import time
 from collections.abc import Callable
 
-from arca.extract.devices import fastest_dtype
+from arca.extract.runtime.devices import fastest_dtype
 from arca.train.heads import Head
 from arca.train.loop import Trainer
 from arca.train.runs import Metrics, Run, RunRecord

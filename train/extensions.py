@@ -11,11 +11,11 @@ from torch import Tensor, nn
 from arca.cache import ArcaError
 from arca.cache.files import PathLike, file_digest
 from arca.cache.records import Record
-from arca.train.data import Batch, Scenes
+from arca.train.model.arca.batches import Batch, Scenes
 from arca.train.recipes import ArcaRecipe
 
 if TYPE_CHECKING:
-    from arca.train.model import Encoding
+    from arca.train.model.arca.similarities import Encoding
 
 
 class Extension(nn.Module):

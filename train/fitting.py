@@ -18,23 +18,23 @@ from arca.cache.folders import DiskFolder
 from arca.cache.records import differences
 from arca.cache.settings import FeatureSettings
 from arca.cache.tables import PADDING
-from arca.extract.devices import pick_device
-from arca.extract.photos import require_present
-from arca.extract.ranks import ALONE, Ranks, collective
+from arca.extract.photos.decoding import require_present
+from arca.extract.runtime.devices import pick_device
+from arca.extract.runtime.ranks import ALONE, Ranks, collective
 from arca.extract.text.languages import is_plainly_foreign
 from arca.extract.text.tokens import warn_of_cuts
 from arca.train.code_digest import code_digest
-from arca.train.data import AnchorExamples, number_words
+from arca.train.data.examples import Material
+from arca.train.data.rows import right_anchors, training_rows, val_rows
 from arca.train.epochs import EpochCallback, follow, lead
-from arca.train.examples import Material
 from arca.train.extensions import ExtensionFile, load_extension, settings_of
 from arca.train.heads import AnyExamples, build_head, examples_of, fine_tunes, photo_folder
 from arca.train.loop import Trainer
 from arca.train.made_phrases import speaker_for
-from arca.train.plaed.data import LivePhotos
-from arca.train.plaed.labels import with_boxes
+from arca.train.model.arca.batches import AnchorExamples, number_words
+from arca.train.model.plaed.batches import LivePhotos
+from arca.train.model.plaed.labels import with_boxes
 from arca.train.recipes import AnyRecipe, ArcaRecipe, PlaedRecipe, resolve_recipe
-from arca.train.rows import right_anchors, training_rows, val_rows
 from arca.train.runs import Run, RunRecord
 
 logger = logging.getLogger(__name__)

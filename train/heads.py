@@ -10,15 +10,15 @@ from torch import Tensor
 from arca.cache import ArcaError
 from arca.cache.files import PathLike
 from arca.cache.settings import FeatureSettings
-from arca.extract.ranks import Ranks
-from arca.train.data import AnchorExamples, InputWidths
-from arca.train.examples import Material
+from arca.extract.runtime.ranks import Ranks
+from arca.train.data.examples import Material
 from arca.train.extensions import Extension
-from arca.train.losses import arca_losses
-from arca.train.model import Arca
-from arca.train.plaed.data import CachedGrids, Labels, LivePhotos
-from arca.train.plaed.losses import plaed_losses
-from arca.train.plaed.model import Guesses, Plaed
+from arca.train.model.arca.batches import AnchorExamples, InputWidths
+from arca.train.model.arca.head import Arca
+from arca.train.model.arca.losses import arca_losses
+from arca.train.model.plaed.batches import CachedGrids, Labels, LivePhotos
+from arca.train.model.plaed.head import Guesses, Plaed
+from arca.train.model.plaed.losses import plaed_losses
 from arca.train.recipes import AnyRecipe, ArcaRecipe, PlaedRecipe
 
 Head = Arca | Plaed
@@ -58,7 +58,9 @@ def build_head(
 ) -> Head:
     """Untrained. A model that fine-tunes finds its own `widths`."""
     if isinstance(recipe, PlaedRecipe) and recipe.fine_tune:
-        from arca.train.plaed.backbones import Backbones  # loads model libraries, which work on a cache does without
+        from arca.train.model.plaed.backbones import (
+            Backbones,  # loads model libraries, which work on a cache does without
+        )
 
         backbones = Backbones(features, recipe, device)
         return Plaed(recipe, backbones.widths(), backbones)

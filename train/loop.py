@@ -12,10 +12,10 @@ from torch import Tensor
 from tqdm import tqdm
 
 from arca.cache import ArcaError
-from arca.extract.devices import fast_precision
-from arca.extract.machine import reuse_freed_memory
-from arca.extract.ranks import ALONE, Ranks
-from arca.train.examples import Examples, in_batches
+from arca.extract.runtime.devices import fast_precision
+from arca.extract.runtime.machine import reuse_freed_memory
+from arca.extract.runtime.ranks import ALONE, Ranks
+from arca.train.data.examples import Examples, in_batches
 from arca.train.heads import Head, losses
 from arca.train.recipes import PlaedRecipe, Recipe
 from arca.train.runs import host_copy

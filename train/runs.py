@@ -23,9 +23,9 @@ from arca.cache.records import FolderRecord, differences, parse_json
 from arca.cache.settings import FeatureSettings, ModelSettings
 from arca.cache.tables import FINGERPRINT_SIDE, Expressions, Photos
 from arca.extract.text.tokens import warn_of_cuts
-from arca.train.data import InputWidths
 from arca.train.extensions import Extension, ExtensionRecord, load_extension
 from arca.train.heads import Head, build_head, fine_tunes
+from arca.train.model.arca.batches import InputWidths
 from arca.train.recipes import AnyRecipe, PlaedRecipe
 
 logger = logging.getLogger(__name__)

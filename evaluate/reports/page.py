@@ -10,14 +10,14 @@ import numpy as np
 from arca.cache import ArcaError, Cache
 from arca.cache.files import PathLike, local_path, publish
 from arca.cache.tables import TRAIN, Expressions
-from arca.evaluate.exposure import exposure
-from arca.evaluate.grounding import UNRELATED
+from arca.evaluate.prediction.on_cache import UNRELATED
 from arca.evaluate.reports import pictures
 from arca.evaluate.reports.verdicts import UNSCORED, VERDICTS, Judged, judge, score_tables, verdict_table
-from arca.evaluate.truth import unchanged_share
-from arca.extract.devices import pick_device
+from arca.evaluate.scoring.exposure import exposure
+from arca.evaluate.scoring.truth import unchanged_share
+from arca.extract.runtime.devices import pick_device
 from arca.extract.text.tokens import character_span, count_cut
-from arca.train.data import AnchorExamples
+from arca.train.model.arca.batches import AnchorExamples
 from arca.train.runs import Run
 
 MARK = b'<meta name="generator" content="arca">'

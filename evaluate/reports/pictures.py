@@ -14,10 +14,10 @@ from tqdm import tqdm
 
 from arca.cache.tables import Photos
 from arca.evaluate.reports.verdicts import Judged
-from arca.extract.photos import load_unchanged, require_present
-from arca.train.data import AnchorExamples
-from arca.train.examples import in_batches
-from arca.train.model import Arca
+from arca.extract.photos.decoding import load_unchanged, require_present
+from arca.train.data.examples import in_batches
+from arca.train.model.arca.batches import AnchorExamples
+from arca.train.model.arca.head import Arca
 from arca.train.runs import Metrics
 
 LARGEST, SMALLEST, AREA_BUDGET = 480, 256, 10**8  # thumbnails shrink as they grow many, so that the page stays light

@@ -10,10 +10,10 @@ from arca.cache import Cache
 from arca.cache.boxes import IOU_THRESHOLD, hits, overlaps
 from arca.cache.files import PathLike
 from arca.cache.tables import PADDING, Expressions
-from arca.evaluate.grounding import Predictions, examples_for, ground
-from arca.evaluate.metrics import Outcomes
-from arca.train.data import AnchorExamples
+from arca.evaluate.prediction.on_cache import Predictions, examples_for, ground
+from arca.evaluate.scoring.metrics import Outcomes
 from arca.train.heads import AnyExamples, Head
+from arca.train.model.arca.batches import AnchorExamples
 from arca.train.runs import Run
 
 VERDICTS = (

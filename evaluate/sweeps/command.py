@@ -12,18 +12,18 @@ from arca.cache import ArcaError, Cache
 from arca.cache.errors import unknown
 from arca.cache.files import PathLike, local_path
 from arca.cache.folders import DiskFolder
+from arca.evaluate.scoring.truth import scorable_rows, warn_of_unchanged
 from arca.evaluate.sweeps import summaries
 from arca.evaluate.sweeps.ranking import Outcomes, on_all_splits, ranked
 from arca.evaluate.sweeps.space import Range, Setting, Space, Variants, check_space, grid, one_at_a_time
 from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Bench, Trial, code_of
 from arca.evaluate.sweeps.workers import Crew, default_workers
-from arca.evaluate.truth import scorable_rows, warn_of_unchanged
-from arca.extract.devices import pick_device
-from arca.extract.ranks import Ranks, collective
+from arca.extract.runtime.devices import pick_device
+from arca.extract.runtime.ranks import Ranks, collective
+from arca.train.data.rows import val_rows
 from arca.train.extensions import load_extension, settings_of
 from arca.train.heads import fine_tunes
 from arca.train.recipes import AnyRecipe, PlaedRecipe, resolve_recipe
-from arca.train.rows import val_rows
 
 logger = logging.getLogger(__name__)
 

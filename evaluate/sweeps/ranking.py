@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from arca.cache.errors import ArcaError, listing
-from arca.evaluate.scoring import score_splits
+from arca.evaluate.scoring.command import score_splits
 from arca.evaluate.sweeps import summaries
 from arca.evaluate.sweeps.space import Setting, Variants
 from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Bench, Trial

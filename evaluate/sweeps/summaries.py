@@ -10,7 +10,7 @@ from typing import Any
 
 from arca.cache.files import publish
 from arca.cache.records import parse_json
-from arca.evaluate.csv_files import write_csv
+from arca.evaluate.labels.csv_files import write_csv
 from arca.train.recipes import AnyRecipe
 
 SUMMARY, TABLE, SPLITS_TABLE, BEST = "sweep.json", "results.csv", "splits.csv", "best.toml"

@@ -17,18 +17,18 @@ from arca.cache.boxes import hits
 from arca.cache.errors import StorageError, is_out_of_memory
 from arca.cache.files import digest, file_digest, publish
 from arca.cache.records import Record
-from arca.evaluate.grounding import examples_for, ground
-from arca.evaluate.metrics import percent
-from arca.evaluate.retrieval import retrieval_score
-from arca.evaluate.truth import unreadable_in_val
+from arca.evaluate.prediction.on_cache import examples_for, ground
+from arca.evaluate.scoring.metrics import percent
+from arca.evaluate.scoring.retrieval import retrieval_score
+from arca.evaluate.scoring.truth import unreadable_in_val
 from arca.train.code_digest import code_digest
-from arca.train.data import AnchorExamples
+from arca.train.data.rows import val_rows
 from arca.train.extensions import load_extension
 from arca.train.fitting import Fit
 from arca.train.heads import Head
-from arca.train.model import Arca
+from arca.train.model.arca.batches import AnchorExamples
+from arca.train.model.arca.head import Arca
 from arca.train.recipes import AnyRecipe
-from arca.train.rows import val_rows
 from arca.train.runs import Run, RunRecord
 
 ACCURACY, RETRIEVAL = "accuracy", "retrieval"

@@ -10,8 +10,8 @@ import torch
 from joblib import Parallel, delayed, parallel_config
 from tqdm import tqdm
 
-from arca.extract.ranks import Ranks, end_with_parent
-from arca.train.columns import FITS_ON_GPU
+from arca.extract.runtime.ranks import Ranks, end_with_parent
+from arca.train.data.columns import FITS_ON_GPU
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")

@@ -11,7 +11,7 @@ from arca.cache import ArcaError
 from arca.extract.annotations.own import has_own_keys
 from arca.extract.annotations.rows import Reading
 from arca.extract.annotations.spreadsheets import NO_HEADER, TITLE_LINES, Line, read_table
-from arca.extract.photo_formats import SUFFIXES
+from arca.extract.photos.formats import SUFFIXES
 
 DELIMITERS = ",;\t|"
 

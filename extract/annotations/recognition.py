@@ -16,7 +16,7 @@ from arca.extract.annotations.csv_text import read_csv
 from arca.extract.annotations.names import dataset_of, refer_dataset_of
 from arca.extract.annotations.rows import LONGEST_ROW, Reading, numbered
 from arca.extract.annotations.workbooks import load_sheets, read_sheets
-from arca.extract.unpickling import load_pickle, load_tensors
+from arca.extract.runtime.unpickling import load_pickle, load_tensors
 
 ZIP, OLD_TORCH, PARQUET, PICKLES = b"PK\x03\x04", b"\x80\x02\x8a\n", b"PAR1", (b"\x80", b"(lp", b"]q")
 OLD_EXCEL = b"\xd0\xcf\x11\xe0"

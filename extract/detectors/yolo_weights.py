@@ -11,7 +11,7 @@ from torch.nn.utils import fuse_conv_bn_weights
 
 from arca.extract.detectors.darknet import Conv
 from arca.extract.detectors.yolo_files import DARKNET_HEADER_BYTES, refusal
-from arca.extract.unpickling import load_tensors
+from arca.extract.runtime.unpickling import load_tensors
 
 REFCLIP_HEAD = "module_list.19."
 

@@ -6,4 +6,7 @@ quantisation.py             Its form in 8-bit integers
 openvino_model.py           Running the graph on a CPU, to which cpu_kernels.py fits it
 torch_model.py              Running the module, anywhere else
 loading.py                  The choice between the two
+devices.py, machine.py      The GPU or the CPU's cores that it runs on
+ranks.py                    The processes of a torchrun job
+unpickling.py               Reading PyTorch's files without running them
 """

@@ -20,12 +20,12 @@ from torch import Tensor, nn
 from arca.cache.errors import is_out_of_memory
 from arca.cache.files import file_digest, publish
 from arca.cache.settings import VisionSettings
-from arca.extract.ranks import end_with_parent
 from arca.extract.runtime.framing import Fitted
 from arca.extract.runtime.graphs import ONNX_FILE, RECORD_FILE, GraphRecord
 from arca.extract.runtime.network import Network, columns
 from arca.extract.runtime.openvino_model import run_in_float32
 from arca.extract.runtime.quantisation import mark_for_export
+from arca.extract.runtime.ranks import end_with_parent
 
 # These come with scikit-image. They are in the public domain or under CC0.
 CALIBRATION_PHOTOS = ["astronaut", "camera", "chelsea", "coffee", "rocket"]

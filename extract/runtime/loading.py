@@ -8,9 +8,9 @@ from PIL import Image
 
 from arca.cache.errors import ArcaError, unknown
 from arca.cache.settings import VisionSettings
-from arca.extract.machine import Cores
 from arca.extract.runtime.framing import Arrays
 from arca.extract.runtime.graphs import ConversionError, graph_of
+from arca.extract.runtime.machine import Cores
 from arca.extract.sources import Registry
 
 logger = logging.getLogger(__name__)

@@ -11,7 +11,6 @@ from PIL import Image
 from arca.cache.errors import StorageError
 from arca.cache.files import digest, publish
 from arca.cache.settings import VisionSettings
-from arca.extract.machine import Cores
 from arca.extract.runtime.cpu_kernels import (
     CORE,
     has_bfloat16,
@@ -21,6 +20,7 @@ from arca.extract.runtime.cpu_kernels import (
 )
 from arca.extract.runtime.framing import Arrays
 from arca.extract.runtime.graphs import ONNX_FILE, Graph
+from arca.extract.runtime.machine import Cores
 
 MIXED = "dynamic"  # OpenVINO's name for leaving each operation the precision that the graph gives it
 

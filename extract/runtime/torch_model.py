@@ -12,7 +12,7 @@ from PIL import Image
 from torch import Tensor
 
 from arca.cache.settings import DetectorSettings, VisionSettings
-from arca.extract.devices import fastest_dtype
+from arca.extract.runtime.devices import fastest_dtype
 from arca.extract.runtime.framing import Arrays, Size
 from arca.extract.runtime.network import Network, columns
 

@@ -11,7 +11,7 @@ from transformers import AutoModel
 from arca.cache import ArcaError
 from arca.cache.settings import TextSettings
 from arca.cache.tables import TokenStates, phrase_id, strings
-from arca.extract.devices import fast_precision
+from arca.extract.runtime.devices import fast_precision
 from arca.extract.runtime.pretrained import load_frozen
 from arca.extract.text.vectors import REGISTRY, TOKENIZER
 

@@ -13,7 +13,7 @@ import pytest
 from arca.cache import ArcaError, Cache, object_store
 from arca.cache.folders import LOCK, SINGLE_FILE, folder_at
 from arca.evaluate import inspect, score_splits
-from arca.extract import workers
+from arca.extract.jobs import workers
 from arca.train import fit
 from processes import free_port, wait_until
 from project import features_of

@@ -11,7 +11,7 @@ from skimage import data
 
 from arca.cache import ArcaError
 from arca.evaluate import export, inspect, score_splits
-from arca.extract.fingerprints import fingerprint, have_near_duplicates
+from arca.extract.photos.fingerprints import fingerprint, have_near_duplicates
 from arca.train import fit
 
 PHOTOS = [Image.fromarray(getattr(data, name)()).convert("RGB") for name in ("chelsea", "coffee", "rocket", "camera")]

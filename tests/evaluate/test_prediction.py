@@ -12,9 +12,9 @@ from PIL import Image, ImageColor
 
 from arca.cache import ArcaError
 from arca.evaluate import Grounder, draw, export, label, predict
-from arca.evaluate.drawing import PALETTE
+from arca.evaluate.prediction.drawing import PALETTE
 from arca.extract.annotations import read_annotations
-from arca.extract.encoder import PhotoEncoder
+from arca.extract.jobs.encoder import PhotoEncoder
 from arca.train import fit
 from arca.train.runs import Run
 from project import Project, noise_photo

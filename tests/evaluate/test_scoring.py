@@ -9,7 +9,7 @@ import scenes
 from arca.cache import ArcaError
 from arca.cache.boxes import hits
 from arca.evaluate import inspect, label, score_splits
-from arca.evaluate.metrics import interval
+from arca.evaluate.scoring.metrics import interval
 from arca.train import fit
 
 

@@ -10,10 +10,12 @@ import torch
 from arca.cache import Cache
 from arca.cache.settings import ANCHORS
 from arca.cache.tables import Photos, strings
-from arca.extract import experts, jobs, machine, workers
-from arca.extract.encoder import PhotoEncoder
-from arca.extract.machine import Cores
-from arca.extract.runtime import torch_model
+from arca.extract import experts
+from arca.extract.jobs import planning as jobs
+from arca.extract.jobs import workers
+from arca.extract.jobs.encoder import PhotoEncoder
+from arca.extract.runtime import machine, torch_model
+from arca.extract.runtime.machine import Cores
 from arca.extract.runtime.torch_model import TorchModel
 from project import features_of, noise_photo
 

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from arca.cache.tables import COLOURS, REGIONS
-from arca.extract.colours import colour_shares
+from arca.extract.photos.colours import colour_shares
 
 CSS = {"brown": "saddlebrown", "orange": "darkorange", "pink": "hotpink", "purple": "darkviolet"}
 

@@ -13,8 +13,9 @@ from arca.cache import ArcaError, Cache
 from arca.cache.folders import DiskFolder
 from arca.cache.shards import ShardFolder
 from arca.evaluate import ValScores, inspect, label, score_splits, sweep
-from arca.extract import encoder, survey, workers
 from arca.extract.annotations import read_annotations
+from arca.extract.jobs import encoder, workers
+from arca.extract.photos import survey
 from arca.extract.sources import Registry
 from arca.train import fit
 from arca.train.runs import Run

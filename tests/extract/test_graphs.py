@@ -19,10 +19,10 @@ import processes
 from arca.cache import ArcaError, Cache
 from arca.extract import detectors, experts
 from arca.extract.experts.dinov2 import Dinov2
-from arca.extract.machine import Cores
 from arca.extract.presets import choose_preset
 from arca.extract.runtime import conversion, graphs, loading, openvino_model
 from arca.extract.runtime.loading import load_model
+from arca.extract.runtime.machine import Cores
 from arca.extract.runtime.openvino_model import OpenVinoModel
 from arca.extract.runtime.torch_model import TorchModel
 from arca.extract.sources import Family

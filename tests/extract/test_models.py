@@ -12,10 +12,11 @@ from torchvision.ops import nms, roi_align
 from transformers import DetrForObjectDetection
 
 from arca.cache import ArcaError
-from arca.extract import detectors, devices, experts
+from arca.extract import detectors, experts
 from arca.extract.detectors.base import Candidates, top_k
-from arca.extract.pooling import pool
+from arca.extract.experts.pooling import pool
 from arca.extract.presets import choose_preset
+from arca.extract.runtime import devices
 from arca.extract.sources import Registry
 from project import noise_photo
 

@@ -11,10 +11,10 @@ from PIL import Image, ImageOps
 
 from arca.cache import ArcaError, Cache
 from arca.extract.annotations import Row
-from arca.extract.photo_files import list_photos, locate_photos
-from arca.extract.photos import load_photo
-from arca.extract.survey import stamp_photos, survey_photos
-from arca.extract.true_boxes import align_boxes
+from arca.extract.annotations.true_boxes import align_boxes
+from arca.extract.photos.decoding import load_photo
+from arca.extract.photos.finding import list_photos, locate_photos
+from arca.extract.photos.survey import stamp_photos, survey_photos
 from project import features_of, noise_photo
 
 

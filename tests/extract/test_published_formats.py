@@ -11,7 +11,7 @@ import torch
 from arca.cache import ArcaError
 from arca.extract.annotations import read_annotations
 from arca.extract.annotations.names import dataset_of
-from arca.extract.unpickling import load_pickle
+from arca.extract.runtime.unpickling import load_pickle
 from downloads import BOX, write_json, write_refer
 
 PHOTO, TEXTS, CORNERS = "COCO_train2014_000000000072.jpg", ["left dog", "a cup"], [10, 20, 40, 60]

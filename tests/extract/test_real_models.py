@@ -14,8 +14,8 @@ from arca.cache import Cache
 from arca.cache.boxes import iou
 from arca.extract import detectors, experts, extract_features
 from arca.extract.detectors.base import Candidates
-from arca.extract.machine import Cores
 from arca.extract.runtime.loading import load_model
+from arca.extract.runtime.machine import Cores
 from arca.extract.runtime.network import columns
 from arca.extract.runtime.openvino_model import OpenVinoModel
 

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from arca.cache import Cache
-from arca.extract.ranks import ALONE, Ranks
+from arca.extract.runtime.ranks import ALONE, Ranks
 from arca.train.fitting import Fit
 from arca.train.loop import Trainer
 from arca.train.recipes import RECIPES

@@ -12,7 +12,7 @@ ARCA = str(Path(sys.executable).with_name("arca"))
 EAGER = [
     sys.executable,
     "-c",
-    "import arca.extract.workers as w, arca.train.epochs as e, arca.pipeline as p;"
+    "import arca.extract.jobs.workers as w, arca.train.epochs as e, arca.pipeline as p;"
     "w.SHARD_PHOTOS = 1; e.CHECKPOINT_SECONDS = 0; p.main()",
 ]
 

@@ -11,7 +11,7 @@ from arca.cache.settings import ANCHORS, STATES, DetectorSettings, ExpertSetting
 from arca.cache.tables import AnchorFeatures, Anchors, Grids, Photos, TokenStates, Words, phrase_id, strings
 from arca.cache.writer import CacheWriter
 from arca.extract.annotations import Row
-from arca.extract.expressions import tabulate
+from arca.extract.text.expressions import tabulate
 from arca.extract.text.tokens import tokenize
 from arca.extract.text.wordings import all_words
 

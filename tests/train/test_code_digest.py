@@ -48,16 +48,16 @@ def digests(tmp_path_factory):
         ("train/loop.py", FITS),
         ("train/model/layers.py", FITS),
         ("extract/text/wordings.py", FITS),
-        ("train/model/relations.py", {"default"}),
-        ("train/losses.py", {"default"}),
-        ("train/plaed/gate.py", {"plaed", "plaed-paper"}),
+        ("train/model/arca/relations.py", {"default"}),
+        ("train/model/arca/losses.py", {"default"}),
+        ("train/model/plaed/gate.py", {"plaed", "plaed-paper"}),
         ("extract/experts/dinov2.py", {"plaed-paper"}),
         ("extract/experts/vision_transformer.py", {"plaed-paper"}),
         ("extract/runtime/framing.py", {"plaed-paper"}),
         ("extract/text/language_model.py", {"plaed-paper"}),
         ("extract/experts/clip.py", set()),
         ("extract/detectors/detr.py", set()),
-        ("evaluate/metrics.py", set()),
+        ("evaluate/scoring/metrics.py", set()),
     ],
 )
 def test_an_edit_counts_for_the_fits_that_run_it(digests, name, changed):
@@ -74,7 +74,10 @@ def test_comments_docstrings_and_line_endings_do_not_count(digests):
 
 def test_a_trial_depends_on_its_scoring_too(digests):
     start = "arca.evaluate.sweeps.trials"
-    before, after = digests(start=start), digests("evaluate/metrics.py", lambda code: code + b"EDITED = True", start)
+    before, after = (
+        digests(start=start),
+        digests("evaluate/scoring/metrics.py", lambda code: code + b"EDITED = True", start),
+    )
     assert not set(before.values()) & set(after.values())
 
 

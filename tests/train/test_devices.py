@@ -12,11 +12,11 @@ import torch
 
 from arca.cache import ArcaError, Cache
 from arca.evaluate.sweeps import workers
-from arca.extract import ranks
-from arca.extract.devices import pick_device
-from arca.extract.ranks import ALONE
-from arca.train import columns
+from arca.extract.runtime import ranks
+from arca.extract.runtime.devices import pick_device
+from arca.extract.runtime.ranks import ALONE
 from arca.train import fit as fit_command
+from arca.train.data import columns
 from arca.train.fitting import Fit
 from arca.train.heads import losses
 from arca.train.recipes import RECIPES

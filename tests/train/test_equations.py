@@ -11,15 +11,16 @@ from torch.testing import assert_close
 import printed
 import scenes
 from arca.cache import Cache
-from arca.extract.devices import fast_precision
-from arca.train.data import AnchorExamples, InputWidths
-from arca.train.examples import Material
+from arca.extract.runtime.devices import fast_precision
+from arca.train.data.examples import Material
 from arca.train.loop import BETAS, Trainer
-from arca.train.losses import arca_losses
-from arca.train.model import Arca, RelationEncoder, pair_geometry
-from arca.train.model.inference import anchor_scores
+from arca.train.model import RelationEncoder, pair_geometry
+from arca.train.model.arca.batches import AnchorExamples, InputWidths
+from arca.train.model.arca.head import Arca
+from arca.train.model.arca.inference import anchor_scores
+from arca.train.model.arca.losses import arca_losses
+from arca.train.model.arca.packing import NOBODY, TOKEN_MULTIPLE, pack, share_rows
 from arca.train.model.layers import Dropout
-from arca.train.packing import NOBODY, TOKEN_MULTIPLE, pack, share_rows
 from arca.train.recipes import RECIPES
 
 ROWS = np.array([2, 1, 0, 5, 9, 6, 11, 13, 15, 17])  # phrases of two lengths; rows 0 and 1 share a photo

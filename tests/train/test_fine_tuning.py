@@ -7,11 +7,11 @@ from PIL import Image
 
 from arca.cache import ArcaError, Cache
 from arca.evaluate import score_splits
-from arca.extract.ranks import ALONE
+from arca.extract.runtime.ranks import ALONE
 from arca.train import fit
 from arca.train.fitting import Fit
-from arca.train.plaed.augmentation import augment
-from arca.train.plaed.backbones import Backbones
+from arca.train.model.plaed.augmentation import augment
+from arca.train.model.plaed.backbones import Backbones
 from arca.train.recipes import RECIPES
 from arca.train.runs import Run
 from project import TINY_TUNING, noise_photo

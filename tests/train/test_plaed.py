@@ -13,14 +13,14 @@ from torchvision.ops import generalized_box_iou
 import scenes
 from arca.cache import ArcaError, Cache
 from arca.evaluate import label, score_splits
-from arca.evaluate.grounding import examples_for
-from arca.extract.ranks import ALONE
+from arca.evaluate.prediction.on_cache import examples_for
+from arca.extract.runtime.ranks import ALONE
 from arca.train import fit
 from arca.train.fitting import Fit
-from arca.train.plaed import losses
-from arca.train.plaed.data import Targets
-from arca.train.plaed.focus import commit
-from arca.train.plaed.model import Guesses
+from arca.train.model.plaed import losses
+from arca.train.model.plaed.batches import Targets
+from arca.train.model.plaed.focus import commit
+from arca.train.model.plaed.head import Guesses
 from arca.train.recipes import RECIPES
 from arca.train.runs import Run
 

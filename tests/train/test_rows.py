@@ -6,8 +6,8 @@ import scenes
 from arca.cache import Cache
 from arca.evaluate import score_splits
 from arca.train import fit
+from arca.train.data.rows import right_anchors, training_rows
 from arca.train.recipes import ArcaRecipe
-from arca.train.rows import right_anchors, training_rows
 from downloads import write_coco_photos, write_refer
 
 

@@ -1,0 +1,1 @@
+"""The `label` command, and the formats in which it writes."""

@@ -1,0 +1,212 @@
+"""A run on new photos and phrases. Both go through extraction's own code, so it picks the boxes that `label` would."""
+
+import logging
+import os
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import overload
+
+import numpy as np
+from PIL import Image, ImageFile
+
+from arca.cache import ArcaError
+from arca.cache.boxes import xyxy_to_xywh
+from arca.cache.files import PathLike, digest
+from arca.cache.settings import ANCHORS, FeatureSettings
+from arca.cache.tables import NO_CLASS, AnchorFeatures, Anchors, Photos, TokenStates, Words, strings
+from arca.evaluate.prediction.export import PARSER_FOLDER
+from arca.evaluate.prediction.on_cache import UNRELATED, Predictions, ground
+from arca.evaluate.prediction.results import Grounding, Thing
+from arca.extract.annotations.rows import LONGEST_TEXT, Row
+from arca.extract.jobs.encoder import PhotoEncoder
+from arca.extract.models import naming_all_missing
+from arca.extract.photos.decoding import DECODED_SIDE, Decoded, as_displayed, decode, reading
+from arca.extract.runtime.devices import pick_device
+from arca.extract.runtime.machine import Cores
+from arca.extract.text import vectors
+from arca.extract.text.expressions import expressions_of
+from arca.extract.text.spans import SubjectFinder
+from arca.extract.text.tokens import WORD, character_span, split_words, tokenize
+from arca.train.data.examples import Material
+from arca.train.heads import examples_of, fine_tunes
+from arca.train.model.arca.batches import number_words
+from arca.train.recipes import PlaedRecipe
+from arca.train.runs import Run
+
+logger = logging.getLogger(__name__)
+
+UNNAMED = "The image"
+PILLOW_TURN = threading.Lock()  # threads may share an image, and Pillow decodes it on first use
+
+
+@dataclass(frozen=True)
+class EncodedPhoto:
+    """What the frozen models saw. It stands in for the photo."""
+
+    image: Image.Image  # as displayed; of a large JPEG, a smaller copy
+    size: tuple[int, int]  # the photo's own width and height
+    entry: Photos
+    anchors: Anchors | None  # None for a fine-tuned run, which has no frozen models
+    experts: Sequence[AnchorFeatures]
+    features: FeatureSettings
+
+
+Photo = PathLike | Image.Image | np.ndarray | EncodedPhoto
+
+
+class Grounder:
+    """Loads a run and its frozen models once. Call it with a photo, and a phrase or several. Threads may share it."""
+
+    def __init__(self, run: PathLike, *, extension: PathLike | None = None, device: str | None = None) -> None:
+        fitted, self.device = Run(run), pick_device(device)
+        self.features, recipe = fitted.models(), fitted.record.recipe
+        self._keys = [ANCHORS, *(each.key for each in self.features.experts)]
+        parser, where = fitted.path / PARSER_FOLDER, (str(self.device), Cores.for_one_photo())
+        with naming_all_missing(self.features):
+            self.model = fitted.load_model(self.device, extension)
+            self._subjects = SubjectFinder(self.features.text.spans, parser if parser.is_dir() else None)
+            self._words = vectors.REGISTRY.load(self.features.text)
+            self._encoder = None if fine_tunes(recipe) else PhotoEncoder(self.features, [self._keys], *where)
+        self._language = None
+        if isinstance(recipe, PlaedRecipe) and not recipe.fine_tune:
+            from arca.extract.text.language_model import LanguageModel  # transformers takes seconds to load
+
+            self._language = LanguageModel(self.features.text, self.device)
+        self._trained_words, self._max_words = number_words(fitted.record.vocabulary), fitted.record.max_words
+        own_side = recipe.photo_size if isinstance(recipe, PlaedRecipe) and recipe.fine_tune else 0
+        self._long_side = max(own_side or self.features.detector.size, DECODED_SIDE)
+        self._of_thread, self._parser_turn = threading.local(), threading.Lock()
+
+    @overload
+    def __call__(self, photo: Photo, phrases: str) -> Grounding: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, photo: Photo, phrases: Sequence[str]) -> list[Grounding]: ...
+    def __call__(self, photo: Photo, phrases: str | Sequence[str]) -> Grounding | list[Grounding]:
+        if isinstance(phrases, str):
+            return self(photo, [phrases])[0]
+        require_words(phrases := list(phrases))
+        for text in phrases:
+            if 0 < self._max_words < len(words := split_words(text)):
+                unread = " ".join(words[self._max_words :])
+                logger.warning(f"A phrase is cut, as this run reads only {self._max_words} words. It ignores: {unread}")
+        return self._ground(self.encode(photo), phrases) if phrases else []
+
+    def encode(self, photo: Photo) -> EncodedPhoto:
+        """The slow part. Each thread's last photo is remembered by its content, so few callers need this."""
+        if not isinstance(photo, str | os.PathLike | Image.Image | np.ndarray | EncodedPhoto):
+            raise ArcaError(f"A photo should be a path, a PIL image or an array, not {type(photo).__name__}.")
+        if isinstance(photo, EncodedPhoto):
+            if photo.features != self.features or (self._encoder and not photo.anchors):
+                raise ArcaError("This photo was encoded for a run with other frozen models. Encode it again.")
+            return photo
+        if isinstance(photo, np.ndarray):
+            return self._encode_pixels(as_displayed(_from_array(photo)))
+        if not isinstance(photo, Image.Image):
+            with reading(photo):
+                content = Path(photo).read_bytes()
+            return self._encode_file(str(photo), content)
+        with PILLOW_TURN, reading(UNNAMED):
+            source = _unread_file(photo) or as_displayed(photo)
+        return self._encode_file(UNNAMED, source) if isinstance(source, bytes) else self._encode_pixels(source)
+
+    def _encode_file(self, name: str, content: bytes) -> EncodedPhoto:
+        return self._encode(name, digest([content]), lambda: decode(BytesIO(content), self._long_side))
+
+    def _encode_pixels(self, image: Image.Image) -> EncodedPhoto:
+        if not min(image.size):
+            raise ArcaError("The image has no pixels.")
+        return self._encode(UNNAMED, digest([str(image.size), image.tobytes()]), lambda: Decoded(image, image.size, ""))
+
+    def _encode(self, name: str, photo_id: str, decoded: Callable[[], Decoded]) -> EncodedPhoto:
+        last: EncodedPhoto | None = getattr(self._of_thread, "last", None)
+        if last and last.entry.ids[0] == photo_id:
+            return last
+        with reading(name):
+            image, size, _ = decoded()
+        photos = Photos(strings([ascii(name)]), strings([photo_id]), np.array([size]), np.zeros((1, 0)))
+        tables = self._encoder(self._keys, photos, [image]) if self._encoder else {}
+        anchors = tables.pop(ANCHORS, None)
+        assert anchors is None or isinstance(anchors, Anchors)
+        self._of_thread.last = encoded = EncodedPhoto(
+            image, size, photos, anchors, list(tables.values()), self.features
+        )
+        return encoded
+
+    def _ground(self, photo: EncodedPhoto, texts: Sequence[str]) -> list[Grounding]:
+        examples = examples_of(self._material(photo, texts), self.model.recipe, self._trained_words, self.device)
+        found, groundings = ground(self.model, examples), []
+        for row, (text, things) in enumerate(zip(texts, self._candidates(photo, found), strict=True)):
+            best, *others = (things[each] for each in found.ranking[row].tolist() or [0])
+            grounding = Grounding(
+                **vars(best),
+                text=text,
+                subject_span=character_span(text, *examples.subject_spans[row]),
+                related=None if found.related[row] == UNRELATED else things[found.related[row]],
+                alternatives=tuple(others),
+            )
+            groundings.append(grounding)
+        return groundings
+
+    def _candidates(self, photo: EncodedPhoto, found: Predictions) -> list[list[Thing]]:
+        """Of each phrase: for ARCA each anchor, and for PLAED its one box."""
+        if not (found.chances.size and photo.anchors):
+            answers = zip(xyxy_to_xywh(found.boxes_xyxy).tolist(), found.scores.tolist(), strict=True)
+            return [[Thing(tuple(box), score, None)] for box, score in answers]
+        boxes = list(map(tuple, xyxy_to_xywh(photo.anchors.boxes_xyxy[0]).tolist()))
+        classes = self.features.detector.classes
+        names = [classes[each] if classes and each != NO_CLASS else None for each in photo.anchors.classes[0].tolist()]
+        return [list(map(Thing, boxes, chances, names)) for chances in found.chances.astype(float).round(4).tolist()]
+
+    def _material(self, photo: EncodedPhoto, texts: Sequence[str]) -> Material:
+        phrases, rows = tokenize(texts, self.features.text.max_tokens), [Row("", "photo", text) for text in texts]
+        with self._parser_turn:
+            subject_spans = self._subjects(phrases.phrases)
+        return Material(
+            rows=expressions_of(rows, ["photo"], phrases.tokens, subject_spans),
+            photo_of_row=np.zeros(len(texts), int),
+            photos=photo.entry,
+            words=Words(strings(phrases.vocabulary), self._words.vectors(phrases.vocabulary)),
+            anchors=photo.anchors,
+            experts=photo.experts,
+            states=self._states,
+            open_photo=lambda row, long_side: photo.image,
+        )
+
+    def _states(self, phrase_ids: Sequence[str]) -> TokenStates:
+        assert self._language
+        return TokenStates.join(list(self._language.tables(phrase_ids)))
+
+
+def require_words(phrases: Sequence[str]) -> None:
+    for text in phrases:
+        if isinstance(text, str) and (len(text) > LONGEST_TEXT or "\0" in text):
+            raise ArcaError(f"The phrase {text[:30]!r} has a NUL, or more than {LONGEST_TEXT:,} characters.")
+        if not (isinstance(text, str) and WORD.search(text) and split_words(text)):
+            raise ArcaError(f"The phrase {text!r} has no word in it.")
+        if text.encode(errors="replace").decode() != text:
+            raise ArcaError(f"The phrase {text!a} is not UTF-8.")
+
+
+def _unread_file(image: Image.Image) -> bytes | None:
+    """The file of an image that is just as `Image.open` gave it. Decoded here, it equals its path to the last bit."""
+    if not (isinstance(image, ImageFile.ImageFile) and image.tile and image.fp) or image.tell() or image.decoderconfig:
+        return None
+    place = image.fp.tell()
+    image.fp.seek(0)
+    content = image.fp.read()
+    image.fp.seek(place)
+    return content
+
+
+def _from_array(array: np.ndarray) -> Image.Image:
+    if array.dtype.kind == "f" and array.size and array.min() >= 0 and array.max() <= 1:
+        array = (255 * array).round().astype(np.uint8)
+    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in [(), (3,), (4,)] or not array.size:
+        raise ArcaError(
+            "An array should be height x width x 3 in RGB, as uint8 or as floats from 0 to 1. "
+            f"This one is {' x '.join(map(str, array.shape))}, as {array.dtype}."
+        )
+    return Image.fromarray(array)

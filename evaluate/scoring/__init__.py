@@ -1,0 +1,1 @@
+"""Scores against annotated boxes, with what may have flattered them."""

@@ -1,0 +1,1 @@
+"""Computing the features that a cache lacks: the plan, the workers, and the models' pass over each photo."""

@@ -1,0 +1,1 @@
+"""What both models' training data share: the rows of a fit, their features, and sampling a batch."""

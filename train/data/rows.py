@@ -1,0 +1,78 @@
+"""Which of a cache's rows a fit trains on, and which of their boxes, if any, it may see."""
+
+import logging
+import math
+
+import numpy as np
+
+from arca.cache import ArcaError, Cache
+from arca.cache.boxes import hits
+from arca.cache.files import digest
+from arca.cache.tables import TRAIN, VAL, Anchors, Expressions
+from arca.extract.photos.fingerprints import find_copies
+from arca.train.recipes import ArcaRecipe, Recipe
+
+logger = logging.getLogger(__name__)
+
+
+def training_rows(cache: Cache, recipe: Recipe) -> tuple[Expressions, Expressions]:
+    """The train rows to train on, and those that `held_out_share` keeps back."""
+    for dataset in recipe.datasets:
+        if not cache.select([TRAIN], [dataset]):
+            raise ArcaError(f"The data set '{dataset}' has no rows in the split '{TRAIN}' of {cache.path}.")
+    rows = _without_leaks(cache, cache.select([TRAIN], recipe.datasets), cache.select(datasets=recipe.datasets))
+    photos, photo_of_row = cache.photos_of(rows)
+    # The order is the same for every seed, and a smaller share is part of a larger one.
+    ranks = np.argsort(np.argsort([digest([photo_id]) for photo_id in photos.ids.tolist()]))[photo_of_row]
+    first = math.ceil(recipe.held_out_share * len(photos))
+    count = math.ceil(recipe.train_share * (len(photos) - first))
+    if count < 2:
+        raise ArcaError(
+            f"The split '{TRAIN}' of {cache.path} gives {count} photos to train on. "
+            "A fit needs at least 2: add rows, and run extract-features again."
+        )
+    return rows.take((first <= ranks) & (ranks < first + count)), rows.take(ranks < first)
+
+
+def val_rows(cache: Cache, recipe: Recipe) -> Expressions:
+    """Of the data sets that the recipe trains on."""
+    rows = cache.select(datasets=recipe.datasets)
+    return rows.take(rows.splits == VAL)
+
+
+def right_anchors(
+    cache: Cache, rows: Expressions, anchors: Anchors, recipe: ArcaRecipe
+) -> tuple[np.ndarray | None, int]:
+    """[B, K], true where an anchor matches the box of a row drawn for `box_budget`, and the number of those rows."""
+    if not recipe.box_budget:
+        return None, 0
+    drawn = np.random.default_rng(recipe.seed).permutation(np.flatnonzero(rows.has_true_box))[: recipe.box_budget]
+    if not drawn.size:
+        raise ArcaError(f"box_budget is {recipe.box_budget}, but no train row of {cache.path} has an annotated box.")
+    photo_of_row = cache.photos_of(rows)[1]
+    right = np.zeros((len(rows), cache.settings.detector.top_k), bool)
+    right[drawn] = hits(anchors.boxes_xyxy[photo_of_row[drawn]], rows.boxes_xyxy[drawn, None])
+    return right, len(drawn)
+
+
+def _without_leaks(cache: Cache, rows: Expressions, all_splits: Expressions) -> Expressions:
+    """The RefCOCO sets share photos across their splits. One set alone keeps its official train split whole."""
+    datasets = set(rows.datasets.tolist())
+    held_out = all_splits.take(~np.strings.startswith(all_splits.splits, TRAIN))
+    photo_ids, leaks = cache.photos.ids[rows.photos].tolist(), np.zeros(len(rows), bool)
+    for dataset in datasets if len(datasets) > 1 else ():
+        of_others = set(cache.photos.ids[held_out.photos[held_out.datasets != dataset]].tolist())
+        leaks |= (rows.datasets == dataset) & np.array([photo_id in of_others for photo_id in photo_ids])
+    if leaks.any():
+        logger.info(
+            f"Leaving out {leaks.sum():,} of {len(rows):,} train rows, whose photos are in another data set's val or "
+            "test split. With a single --dataset, its train split is used whole."
+        )
+    kept = rows.take(~leaks)
+    others = cache.photos_of(held_out)[0]
+    if shared := np.count_nonzero(find_copies(cache.photos_of(kept)[0], others.ids.tolist(), others.fingerprints)):
+        logger.warning(
+            f"{shared:,} train photos are also in a val or test split, or have a near-duplicate there, so its scores "
+            "will be too high. Unless that is a data set's design, split by photo."
+        )
+    return kept

@@ -1,0 +1,133 @@
+"""ARCA's batches. No annotated box comes this far unless `box_budget` asks."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from arca.cache.tables import PADDING, Anchors, subject_mask
+from arca.extract.runtime.ranks import Ranks
+from arca.train.data.columns import Columns, send
+from arca.train.data.examples import Draw, Examples, Material
+from arca.train.model.arca.packing import pack, share_rows
+
+
+class Phrases(NamedTuple):
+    """B phrases as T tokens, packed as in torch's `PackedSequence`: all first tokens, then all second ones."""
+
+    vectors: Tensor  # [T, C] frozen word vectors
+    trained_words: Tensor  # [T] rows of the run's own vocabulary; PADDING for other words
+    slots: Tensor  # [T] each token's place in the flattened [B, L] grid
+    seats: Tensor  # [T] its place in the flattened `owners`
+    owners: Tensor  # [rows, L] whose token is in each seat of a grid in which phrases share rows
+    step_sizes: Tensor  # [L] how many tokens are first, second and so on; stays on the host
+    mask: Tensor  # [B, L] true at real tokens
+    subject_mask: Tensor  # [B, L] true within the subject
+
+
+class Scenes(NamedTuple):
+    """What the frozen models saw in P photos."""
+
+    anchors: Tensor  # [P, K, C]
+    experts: Sequence[Tensor]  # M of [P, K, C]
+    colours: Tensor  # [P, K, C]
+    objectness: Tensor  # [P, K]
+    boxes_xyxy: Tensor  # [P, K, 4] the anchors' boxes
+    sizes: Tensor  # [P, 2] the photos' width and height
+
+
+class Batch(NamedTuple):
+    phrases: Phrases  # B given ones, then those that were made
+    scenes: Scenes  # each photo once, however many phrases it has
+    own_photo: Tensor  # [B] rows of `scenes`
+    made_anchors: Tensor | None = None  # what the made phrases describe; photo by photo, as many for each
+    right_anchors: Tensor | None = None  # [B, K] true at anchors that match the row's box, if it is in the budget
+
+
+class InputWidths(NamedTuple):
+    words: int
+    anchors: int
+    experts: tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class AnchorExamples(Examples):
+    detections: Anchors  # of the P photos, on the host
+    features: Columns  # `Scenes`' fields, with the experts last
+    trained_words: Tensor  # [V]
+    right_anchors: np.ndarray | None = None  # [B, K]
+
+    @classmethod
+    def of(cls, material: Material, trained_words: Mapping[str, int], device: torch.device) -> Self:
+        """`trained_words` numbers the words whose vectors the run trains, if any."""
+        anchors = material.anchors
+        assert anchors
+        scenes = anchors.features, anchors.colours, anchors.objectness, anchors.boxes_xyxy, material.photos.sizes
+        numbers = [trained_words.get(word, PADDING) for word in material.words.words.tolist()]
+        return cls(
+            **cls.shared_fields(material, device),
+            detections=anchors,
+            features=Columns([*scenes, *(expert.features for expert in material.experts)], device),
+            trained_words=torch.tensor(numbers, device=device),
+        )
+
+    @property
+    def widths(self) -> InputWidths:
+        anchors, _, _, _, _, *experts = (shape[-1] for shape in self.features.shapes)
+        return InputWidths(self.word_vectors.shape[-1], anchors, tuple(experts))
+
+    @property
+    def waits_for_files(self) -> bool:
+        return self.features.streams
+
+    def supervision(self) -> list[np.ndarray]:
+        return [] if self.right_anchors is None else [self.right_anchors]
+
+    def scenes(self, photos: np.ndarray) -> Scenes:
+        anchors, colours, objectness, boxes_xyxy, sizes, *experts = self.features.take(photos)
+        return Scenes(anchors, experts, colours.flatten(2), objectness, boxes_xyxy, sizes)
+
+    def batch(self, draw: Draw) -> Batch:
+        return Batch(
+            phrases=self._phrases(draw.tokens, draw.subject_spans),
+            scenes=self.scenes(draw.photos),
+            own_photo=self._send(draw.own_photo[: len(draw.given)]),
+            made_anchors=None if draw.made_anchors is None else self._send(draw.made_anchors),
+            right_anchors=None if self.right_anchors is None else self._send(self.right_anchors[draw.given]),
+        )
+
+    def step(self, draw: Draw, random: np.random.Generator, ranks: Ranks) -> tuple[Batch, Batch]:
+        """The head encodes phrases and photos apart, so a rank's phrases need not be those of its photos."""
+        whole = self.batch(draw)
+        if ranks.count == 1:
+            return whole, whole
+        phrases, photos = ranks.share(len(draw.rows)), ranks.share(len(draw.photos))
+        own_phrases = self._phrases(draw.tokens[phrases], draw.subject_spans[phrases])
+        return whole._replace(phrases=own_phrases, scenes=self.scenes(draw.photos[photos])), whole
+
+    def _phrases(self, tokens: np.ndarray, spans: np.ndarray) -> Phrases:
+        tokens = tokens[:, (tokens != PADDING).any(0)]
+        mask = tokens != PADDING
+        slots, step_sizes = pack(mask)
+        seats, owners = share_rows(mask, slots)
+        words = self._send(tokens.ravel()[slots])
+        return Phrases(
+            vectors=self.word_vectors[words],
+            trained_words=self.trained_words[words],
+            slots=self._send(slots),
+            seats=self._send(seats),
+            owners=self._send(owners),
+            step_sizes=torch.from_numpy(step_sizes),
+            mask=self._send(mask),
+            subject_mask=self._send(subject_mask(spans, mask.shape[1])),
+        )
+
+    def _send(self, array: np.ndarray) -> Tensor:
+        return send(array, self.device)
+
+
+def number_words(vocabulary: Sequence[str]) -> dict[str, int]:
+    return {word: number for number, word in enumerate(vocabulary, PADDING + 1)}

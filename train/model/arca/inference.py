@@ -1,0 +1,35 @@
+"""Grounding inference, Eq. 13 to 15."""
+
+import torch
+from torch import Tensor
+
+from arca.train.model.arca.similarities import Similarities
+from arca.train.recipes import ArcaRecipe
+
+
+def relation_similarity(pairs: Tensor) -> Tensor:
+    """Eq. 13: Sim^rel [..., K] from r_ijᵀ s [..., K, K]."""
+    return (pairs.logsumexp(-1) + pairs.logsumexp(-2)) / 2
+
+
+def fused_scores(similarities: Similarities, recipe: ArcaRecipe) -> Tensor:
+    """Eq. 14 and 15: the score [..., K] of each anchor."""
+    if similarities.relation is None:
+        return similarities.attribute
+    return torch.lerp(similarities.attribute, relation_similarity(similarities.relation), recipe.relation_share)
+
+
+def anchor_scores(own: Similarities, recipe: ArcaRecipe) -> Tensor:
+    """Score [B, K] of each anchor in the phrase's own photo; -inf for those that the relations filter out."""
+    fused = fused_scores(own, recipe)
+    if own.relation is None:
+        return fused
+    kept = relation_similarity(own.relation).topk(min(recipe.inference_top_k, fused.shape[1])).indices
+    return torch.full_like(fused, -torch.inf).scatter(1, kept, fused.gather(1, kept))
+
+
+def anchor_ranking(own: Similarities, recipe: ArcaRecipe) -> Tensor:
+    """The anchors [B, K], likeliest first: those that pass the filter by their score, and then the others by theirs."""
+    by_score = fused_scores(own, recipe).argsort(dim=1, descending=True, stable=True)
+    is_filtered_out = anchor_scores(own, recipe).isinf().gather(1, by_score)
+    return by_score.gather(1, is_filtered_out.int().argsort(dim=1, stable=True))

@@ -1,0 +1,175 @@
+"""PLAED's batches: from cached grids and token states or, for fine-tuning, from the photos themselves."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from arca.cache.tables import PADDING, Grids, distinct, phrase_id, strings
+from arca.extract.runtime.ranks import Ranks
+from arca.extract.text.tokens import split_words
+from arca.train.data.columns import Columns, send
+from arca.train.data.examples import MADE, Draw, Examples, Material
+from arca.train.model.arca.batches import InputWidths
+from arca.train.model.plaed.augmentation import WHOLE, View, augment
+from arca.train.recipes import PlaedRecipe
+
+Words = Sequence[str]
+
+
+class GridBatch(NamedTuple):
+    own_photo: Tensor  # [B] rows of `grids` or `pictures`
+    mask: Tensor  # [B, 1 + L] true at [CLS] and at real words
+    word_vectors: Tensor  # [B, L, C]
+    has_states: Tensor  # [B]
+    # From the cache
+    grids: Any = None  # M of [P, rows, columns, C]
+    states: Any = None  # [B, 1 + L, C]
+    # For the backbones
+    pictures: Sequence[Image.Image] = ()  # P, all of one size
+    phrases: Sequence[Words] = ()
+
+
+class Targets(NamedTuple):
+    boxes_xyxy: Tensor  # [B, 4] as fractions of the photo
+    weights: Tensor  # [B] how far each box is trusted; 1 on average over a fit
+
+
+class Labels(NamedTuple):
+    boxes_xyxy: np.ndarray  # [B, 4] in pixels; NaN for a row that brings only its photo
+    weights: np.ndarray  # [B]
+
+
+@dataclass(frozen=True)
+class GridExamples(Examples):
+    recipe: PlaedRecipe
+    labels: Labels | None
+
+    def supervision(self) -> list[np.ndarray]:
+        return list(self.labels or [])
+
+    @abstractmethod
+    def batch(self, draw: Draw) -> GridBatch: ...
+
+    def _truth(self, draw: Draw) -> tuple[np.ndarray, np.ndarray]:
+        """Each phrase's box as fractions of its photo, and its weight. A made phrase's box is its anchor's."""
+        assert self.labels
+        boxes_xyxy, weights = self.labels.boxes_xyxy[draw.rows], self.labels.weights[draw.rows]
+        photos, is_made = draw.photos[draw.own_photo], draw.rows == MADE
+        if self.speaker and draw.made_anchors is not None:
+            boxes_xyxy[is_made] = self.speaker.anchors.boxes_xyxy[photos[is_made], draw.made_anchors]
+            weights[is_made] = 1
+        return (boxes_xyxy / np.tile(self.photo_sizes[photos], 2)).astype(np.float32), weights
+
+    def _targets(self, boxes_xyxy: np.ndarray, weights: np.ndarray) -> Targets:
+        return Targets(send(boxes_xyxy, self.device), send(weights, self.device))
+
+
+@dataclass(frozen=True)
+class CachedGrids(GridExamples):
+    grids: Columns
+    states: Columns
+    first_states: np.ndarray  # [B] the row of each phrase's [CLS] in `states`
+
+    @classmethod
+    def of(cls, material: Material, recipe: PlaedRecipe, labels: Labels | None, device: torch.device) -> Self:
+        rows = material.rows
+        ids = strings(map(phrase_id, material.words.words[rows.tokens[rows.has_phrase]].tolist()))
+        first_rows, numbers = distinct(ids)
+        first_states, channels = np.zeros(len(rows), np.int64), material.words.vectors.shape[1]
+        states = np.zeros((1, channels), np.float16)  # for photos that came without phrases
+        if ids.size:
+            table = material.states(ids[first_rows].tolist())
+            states, first_states[rows.has_phrase] = table.states, np.flatnonzero(table.phrases != "")[numbers]
+        return cls(
+            **cls.shared_fields(material, device),
+            recipe=recipe,
+            labels=labels,
+            grids=Columns([table.cells for table in material.experts if isinstance(table, Grids)], device),
+            states=Columns([states], device),
+            first_states=first_states,
+        )
+
+    @property
+    def widths(self) -> InputWidths:
+        return InputWidths(self.word_vectors.shape[1], 0, tuple(shape[-1] for shape in self.grids.shapes))
+
+    @property
+    def waits_for_files(self) -> bool:
+        return self.grids.streams or self.states.streams
+
+    def batch(self, draw: Draw) -> GridBatch:
+        first_phrases, own_photo = distinct(draw.own_photo)
+        tokens, has_states = draw.tokens[:, (draw.tokens != PADDING).any(0)], draw.rows != MADE
+        mask = np.pad(tokens != PADDING, ((0, 0), (1, 0)), constant_values=True)
+        phrases, places = np.nonzero(mask & has_states[:, None])
+        states = self.word_vectors.new_zeros(*mask.shape, self.word_vectors.shape[1])
+        (found,) = self.states.take(self.first_states[draw.rows[phrases]] + places)
+        states[send(phrases, self.device), send(places, self.device)] = found
+        return GridBatch(
+            own_photo=send(own_photo, self.device),
+            mask=send(mask, self.device),
+            word_vectors=self.word_vectors[send(np.ascontiguousarray(tokens), self.device)],
+            has_states=send(has_states, self.device),
+            grids=self.grids.take(draw.photos[draw.own_photo[first_phrases]]),
+            states=states,
+        )
+
+    def step(self, draw: Draw, random: np.random.Generator, ranks: Ranks) -> tuple[GridBatch, Targets]:
+        own = ranks.share(len(draw.rows))
+        share = draw._replace(rows=draw.rows[own], own_photo=draw.own_photo[own], tokens=draw.tokens[own])
+        return self.batch(share), self._targets(*self._truth(draw))
+
+
+@dataclass(frozen=True)
+class LivePhotos(GridExamples):
+    texts: np.ndarray  # [B]
+    open_photo: Callable[[int, int], Image.Image]
+    knows_sides: bool = True  # whether the phrases are English, in which we can exchange left and right
+
+    @classmethod
+    def of(cls, material: Material, recipe: PlaedRecipe, labels: Labels | None, device: torch.device) -> Self:
+        assert material.open_photo
+        shared = cls.shared_fields(material, device)
+        return cls(**shared, recipe=recipe, labels=labels, texts=material.rows.texts, open_photo=material.open_photo)
+
+    @property
+    def waits_for_files(self) -> bool:
+        return True
+
+    def batch(self, draw: Draw) -> GridBatch:
+        return self._batch([(photo, WHOLE) for photo in draw.photos[draw.own_photo].tolist()], self._phrases(draw))
+
+    def step(self, draw: Draw, random: np.random.Generator, ranks: Ranks) -> tuple[GridBatch, Targets]:
+        (boxes_xyxy, weights), phrases = self._truth(draw), self._phrases(draw)
+        views = [WHOLE] * len(phrases)
+        for row in range(len(phrases)) if self.recipe.augment and self.knows_sides else ():
+            views[row], phrases[row], boxes_xyxy[row] = augment(phrases[row], boxes_xyxy[row], random)
+        own, photos = ranks.share(len(phrases)).tolist(), draw.photos[draw.own_photo].tolist()
+        batch = self._batch([(photos[row], views[row]) for row in own], [phrases[row] for row in own])
+        return batch, self._targets(boxes_xyxy, weights)
+
+    def _phrases(self, draw: Draw) -> list[Words]:
+        made = self.words[draw.tokens[draw.rows == MADE]].tolist()
+        texts = [*self.texts[draw.given].tolist(), *map(phrase_id, made)]
+        return [split_words(text)[: self.recipe.max_words] for text in texts]
+
+    def _batch(self, sights: list[tuple[int, View]], phrases: list[Words]) -> GridBatch:
+        side, numbers = self.recipe.photo_size, {sight: number for number, sight in enumerate(dict.fromkeys(sights))}
+        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
+            pictures = list(pool.map(lambda sight: sight[1].of(self.open_photo(sight[0], side), side), numbers))
+        lengths = np.array(list(map(len, phrases)))
+        return GridBatch(
+            own_photo=send(np.array([numbers[sight] for sight in sights]), self.device),
+            mask=send(np.arange(1 + lengths.max()) <= lengths[:, None], self.device),
+            word_vectors=self.word_vectors[:0],
+            has_states=torch.ones(len(phrases), dtype=torch.bool, device=self.device),
+            pictures=pictures,
+            phrases=phrases,
+        )
