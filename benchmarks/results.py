@@ -13,7 +13,8 @@ from scipy.stats import spearmanr
 
 from arca.cache import Cache
 from arca.cache.boxes import hits
-from arca.evaluate.prediction.on_cache import examples_for, ground
+from arca.evaluate.prediction.on_cache import examples_for
+from arca.train.model.interface import ground
 from arca.train.runs import Run
 from commands import arca
 from data import extract, parser

@@ -12,8 +12,8 @@ from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike, is_url
 from arca.cache.folders import Folder, folder_at
 from arca.cache.manifest import Contents, Manifest
-from arca.cache.receipts import Receipts
 from arca.cache.settings import ANCHORS, STATES, FeatureSettings
+from arca.cache.shard_lists import ShardLists
 from arca.cache.shards import DamagedShardError, Shard, ShardFolder, T, verifying
 from arca.cache.tables import Anchors, Expressions, Features, Photos, Words, table_under
 
@@ -34,7 +34,7 @@ def previous_table(folder: Folder, name: str, table: type[T]) -> T | None:
     return None
 
 
-class Holding(NamedTuple):
+class ShardSummary(NamedTuple):
     """What a writer needs to know of a shard."""
 
     ids: list[str]
@@ -73,7 +73,7 @@ class CacheWriter:
     def __init__(self, folder: Folder, manifest: Manifest, settings: FeatureSettings) -> None:
         self.folder, self.manifest = folder, manifest
         self.shards = ShardFolder(folder, manifest.store)
-        self.receipts = Receipts.of_new_job(self.shards, settings)
+        self.shard_lists = ShardLists.of_new_job(self.shards, settings)
         # An expert keeps the name under which it was first cached, even if its folder is renamed.
         names = {expert.key: expert.name for expert in manifest.stored.experts}
         named = {
@@ -85,11 +85,11 @@ class CacheWriter:
         self.anchor_boxes: dict[str, np.ndarray] = {}
         listed = [(key, shard) for key, shards in manifest.features.items() for shard in shards]
         listed.sort(key=lambda each: each[0] != ANCHORS)
-        found = verifying(self._holdings, [{key: shard} for key, shard in listed])
-        whole = {shard for (_, shard), holdings in zip(listed, found, strict=True) if self._adopt(holdings)}
+        found = verifying(self._summarise, [{key: shard} for key, shard in listed])
+        whole = {shard for (_, shard), summaries in zip(listed, found, strict=True) if self._adopt(summaries)}
         kept = {key: tuple(filter(whole.__contains__, shards)) for key, shards in manifest.features.items()}
         self.manifest = manifest.model_copy(update={"features": kept})
-        self._list({}, self.receipts.read(of_any_job=True))
+        self._list({}, self.shard_lists.read(of_any_job=True))
 
     def missing(self, photo_id: str) -> tuple[str, ...]:
         """The keys of the features that this photo still needs."""
@@ -109,16 +109,16 @@ class CacheWriter:
     def add(self, tables: Mapping[str, Features]) -> None:
         """Store these, and list them together with whatever other ranks have stored meanwhile."""
         shards = {key: self.shards.write(key, table) for key, table in tables.items()}
-        self._note({key: Holding.of(table) for key, table in tables.items()})
-        self._list(shards, self.receipts.read(of_any_job=False))
+        self._note({key: ShardSummary.of(table) for key, table in tables.items()})
+        self._list(shards, self.shard_lists.read(of_any_job=False))
 
-    def _list(self, own: Mapping[str, Shard], receipts: Mapping[str, Mapping[str, Shard]]) -> None:
-        added = [own, *(shards for shards in receipts.values() if self._adopt(self._holdings(shards)))]
+    def _list(self, own: Mapping[str, Shard], shard_lists: Mapping[str, Mapping[str, Shard]]) -> None:
+        added = [own, *(shards for shards in shard_lists.values() if self._adopt(self._summarise(shards)))]
         features = dict(self.manifest.features)
         for key, shard in (pair for shards in added for pair in shards.items()):
             features[key] = (*features.get(key, ()), shard)
         self._commit(features=features)
-        self.receipts.discard(receipts)
+        self.shard_lists.discard(shard_lists)
 
     def finish(
         self, expressions: Expressions, photos: Photos, words: Words, unreadable_photos: Sequence[str] = ()
@@ -132,32 +132,32 @@ class CacheWriter:
         )
         earlier = tuple(each for each in self.settings.lacks(self.manifest.stored) if self.stored_ids[each.key])
         self._commit(contents=contents, settings=self.settings, earlier_experts=earlier, surveyed=())
-        self.receipts.discard(self.receipts.names())
+        self.shard_lists.discard(self.shard_lists.names())
         self.shards.keep_only(self.manifest.shards())
 
-    def _holdings(self, shards: Mapping[str, Shard]) -> dict[str, Holding] | None:
+    def _summarise(self, shards: Mapping[str, Shard]) -> dict[str, ShardSummary] | None:
         """Of shards that belong together, if all are whole."""
         try:
-            return {key: Holding.of(self.shards.read(shard, table_under(key))) for key, shard in shards.items()}
+            return {key: ShardSummary.of(self.shards.read(shard, table_under(key))) for key, shard in shards.items()}
         except DamagedShardError as error:
             logger.warning(f"{error.path} is missing or damaged, and will be recomputed.")
             return None
 
-    def _adopt(self, holdings: Mapping[str, Holding] | None) -> bool:
+    def _adopt(self, summaries: Mapping[str, ShardSummary] | None) -> bool:
         """Whether they are whole and new. If so, their rows count as stored."""
-        if holdings is None:
+        if summaries is None:
             return False
-        for key, (ids, _) in holdings.items():
+        for key, (ids, _) in summaries.items():
             if key != STATES and not self.stored_ids[key].isdisjoint(ids):
                 return False
             # An expert's rows are pooled in the anchors' boxes, and recomputed anchors may come in another order.
-            if key != STATES and ANCHORS not in holdings and not self.stored_ids[ANCHORS].issuperset(ids):
+            if key != STATES and ANCHORS not in summaries and not self.stored_ids[ANCHORS].issuperset(ids):
                 return False
-        self._note(holdings)
+        self._note(summaries)
         return True
 
-    def _note(self, holdings: Mapping[str, Holding]) -> None:
-        for key, (ids, boxes_xyxy) in holdings.items():
+    def _note(self, summaries: Mapping[str, ShardSummary]) -> None:
+        for key, (ids, boxes_xyxy) in summaries.items():
             self.stored_ids[key].update(ids)
             if boxes_xyxy is not None:
                 self.anchor_boxes.update(zip(ids, boxes_xyxy, strict=True))

@@ -6,7 +6,8 @@ from .prediction.export import export
 from .prediction.grounder import Grounder
 from .prediction.results import Grounding, Thing
 from .reports import report
-from .scoring.command import ValScores, score_splits
+from .scoring.command import score_splits
+from .scoring.validation import ValScores
 from .sweeps import sweep
 
 __all__ = [

@@ -29,17 +29,17 @@ CAVEAT = """This score only shows that things work: the photos are collages of f
 To train on your own photos and phrases, repeat the commands above with your paths."""
 
 
-class Thing(NamedTuple):
+class Cutout(NamedTuple):
     photo: str  # in skimage.data
     crop_xyxy: tuple[int, int, int, int]
     names: tuple[str, ...]
 
 
-THINGS = [
-    Thing("chelsea", (30, 0, 400, 300), ("cat", "tabby cat", "kitten")),
-    Thing("coffee", (160, 10, 425, 320), ("cup", "coffee", "cup of coffee")),
-    Thing("astronaut", (15, 10, 370, 512), ("woman", "astronaut", "woman in orange")),
-    Thing("camera", (0, 55, 335, 512), ("man", "photographer", "man with a camera")),
+CUTOUTS = [
+    Cutout("chelsea", (30, 0, 400, 300), ("cat", "tabby cat", "kitten")),
+    Cutout("coffee", (160, 10, 425, 320), ("cup", "coffee", "cup of coffee")),
+    Cutout("astronaut", (15, 10, 370, 512), ("woman", "astronaut", "woman in orange")),
+    Cutout("camera", (0, 55, 335, 512), ("man", "photographer", "man with a camera")),
 ]
 
 
@@ -71,14 +71,14 @@ def compose_data(folder: Path) -> tuple[Path, Path]:
         return annotations, photos
     publish(folder / ABOUT, CREDITS)
     chance = random.Random(0)
-    cutouts = {thing: _photo(thing.photo).crop(thing.crop_xyxy) for thing in THINGS}
+    cutouts = {thing: _photo(thing.photo).crop(thing.crop_xyxy) for thing in CUTOUTS}
     backgrounds = [_photo("brick"), _photo("gravel")]
     rows = []
     for split, count in PHOTOS.items():
         for number in range(count):
             name = f"{split}-{number:03}.jpg"
             photo = ImageOps.fit(chance.choice(backgrounds), (WIDTH, HEIGHT), centering=(0.5, chance.random()))
-            for thing, place in zip(chance.sample(THINGS, 2), chance.sample(PLACES, 2), strict=True):
+            for thing, place in zip(chance.sample(CUTOUTS, 2), chance.sample(PLACES, 2), strict=True):
                 bbox = _paste(cutouts[thing], photo, place, chance)
                 row = {"image": name, "text": _phrase(thing, place, chance), "split": split, "dataset": "demo"}
                 rows.append(row if split == "train" else row | {"bbox": bbox})
@@ -100,6 +100,6 @@ def _paste(cutout: Image.Image, photo: Image.Image, place: str, chance: random.R
     return [x, y, *cutout.size]
 
 
-def _phrase(thing: Thing, place: str, chance: random.Random) -> str:
+def _phrase(thing: Cutout, place: str, chance: random.Random) -> str:
     name, where = chance.choice(thing.names), "in the middle" if place == "middle" else f"on the {place}"
     return chance.choice([f"the {name}", f"{place} {name}", f"the {name} {where}"])

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from arca.cache.files import digest
 from arca.cache.settings import ExpertSettings
 from arca.extract.experts import REGISTRY
-from arca.train.heads import fine_tunes
+from arca.train.model.methods import METHODS, method_of
 from arca.train.recipes import AnyRecipe
 
 PACKAGE = Path(__file__).parents[1]
@@ -22,7 +22,7 @@ LOADED = {
     for layer in ("cache", "extract", "train", "evaluate")
     for path in (PACKAGE / layer).rglob("*.py")
 }
-OWN_CODE = {"arca": ("arca.train.model", "arca.train.model.arca.losses"), "plaed": ("arca.train.plaed",)}
+OWN_CODE = {name: (f"arca.train.model.{name}",) for name in METHODS}
 BACKBONES = "arca.train.model.plaed.backbones"
 # A run records its recipe's values and the labels that were read. Fine-tuning's code counts only where it is named.
 NEVER_FOLLOWED = ("arca.train.recipes", "arca.extract.annotations", BACKBONES, __name__)
@@ -41,7 +41,7 @@ def code_digest(
 ) -> str:
     """The digest of `start` and all that it imports, less the other model. Users' helper modules count too."""
     names = [start]
-    if fine_tunes(recipe):
+    if method_of(recipe).fine_tunes:
         names += [BACKBONES, *(REGISTRY.family_of(expert).runner.partition(":")[0] for expert in experts)]
     pending = [module for name in names if (module := _installed(name))]
     pending += [Module(extension.stem, extension)] if extension else []

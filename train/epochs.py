@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable
 
 from arca.extract.runtime.devices import fastest_dtype
-from arca.train.heads import Head
 from arca.train.loop import Trainer
+from arca.train.model.interface import Head
 from arca.train.runs import Metrics, Run, RunRecord
 
 logger = logging.getLogger(__name__)

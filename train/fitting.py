@@ -1,6 +1,5 @@
 """The `fit` command."""
 
-import logging
 import socket
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -8,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from arca.cache import ArcaError, Cache
@@ -16,28 +14,20 @@ from arca.cache.errors import listing
 from arca.cache.files import PathLike, digest, local_path
 from arca.cache.folders import DiskFolder
 from arca.cache.records import differences
-from arca.cache.settings import FeatureSettings
-from arca.cache.tables import PADDING
 from arca.extract.photos.decoding import require_present
 from arca.extract.runtime.devices import pick_device
 from arca.extract.runtime.ranks import ALONE, Ranks, collective
-from arca.extract.text.languages import is_plainly_foreign
 from arca.extract.text.tokens import warn_of_cuts
 from arca.train.code_digest import code_digest
-from arca.train.data.examples import Material
-from arca.train.data.rows import right_anchors, training_rows, val_rows
+from arca.train.data.examples import EncodedRows
+from arca.train.data.rows import training_rows, val_rows
 from arca.train.epochs import EpochCallback, follow, lead
 from arca.train.extensions import ExtensionFile, load_extension, settings_of
-from arca.train.heads import AnyExamples, build_head, examples_of, fine_tunes, photo_folder
 from arca.train.loop import Trainer
 from arca.train.made_phrases import speaker_for
-from arca.train.model.arca.batches import AnchorExamples, number_words
-from arca.train.model.plaed.batches import LivePhotos
-from arca.train.model.plaed.labels import with_boxes
-from arca.train.recipes import AnyRecipe, ArcaRecipe, PlaedRecipe, resolve_recipe
-from arca.train.runs import Run, RunRecord
-
-logger = logging.getLogger(__name__)
+from arca.train.model.methods import method_of, photo_folder
+from arca.train.recipes import AnyRecipe, resolve_recipe
+from arca.train.runs import Run, RunInProgress, RunRecord
 
 
 @collective
@@ -68,7 +58,7 @@ def fit(
     extension_file = load_extension(extension) if extension else None
     declared = settings_of(extension_file)
     resolved = resolve_recipe(recipe, config, settings, declared, epochs=epochs, seed=seed, datasets=datasets)
-    if images and not fine_tunes(resolved):
+    if images and not method_of(resolved).fine_tunes:
         raise ArcaError("This recipe reads the cache alone. --images goes with --recipe plaed-paper.")
     where = pick_device(device)
     gpus = ranks.from_all([(socket.gethostname(), where.index)]) if where.type == "cuda" else []
@@ -94,37 +84,30 @@ class Fit:
         labels: PathLike | None = None,
         images: PathLike | None = None,
     ) -> None:
-        _require_fitting_options(recipe, extension, labels)
-        self.cache, features, folder = cache, _features(cache, recipe), photo_folder(recipe, images)
-        rows, self.held_out = training_rows(cache, recipe)
-        vocabulary, boxes, annotated = [], None, 0
-        if isinstance(recipe, PlaedRecipe):
-            rows, boxes = with_boxes(cache, rows, Path(labels) if labels else None, recipe)
-            annotated = int((rows.has_true_box & rows.has_phrase).sum())
-        elif recipe.train_words:
-            vocabulary = cache.words.words[np.setdiff1d(rows.tokens, PADDING)].tolist()
-        material = Material.from_cache(cache, rows, features.experts, folder)
-        assert material.anchors
+        method = method_of(recipe)
+        method.require_options(has_extension=bool(extension), has_labels=bool(labels))
+        self.cache, features, folder = cache, method.features(cache), photo_folder(recipe, images)
+        train_rows, self.held_out = training_rows(cache, recipe)
+        supervision = method.supervision(cache, train_rows, Path(labels) if labels else None)
+        rows = supervision.rows
+        vocabulary = method.vocabulary(cache, rows)
+        encoded = EncodedRows.from_cache(cache, rows, features.experts, folder)
+        assert encoded.anchors
         if folder:  # or else scoring them would fail, an epoch from now
             require_present(cache.photos_of(val_rows(cache, recipe))[0], folder)
-        speaker = speaker_for(cache, rows, material.anchors, recipe.made_phrases)
+        speaker = speaker_for(cache, rows, encoded.anchors, recipe.made_phrases)
         if not speaker and not rows.has_phrase.any():
             raise ArcaError(
                 f"{cache.path} has no phrases, and none are made from detections. Extract with an annotation file, "
                 "or use a detector with classes and a recipe with made_phrases."
             )
         recipe = recipe.for_rows(len(rows)).model_copy(update={} if speaker else {"made_phrases": 0})
-        examples = replace(examples_of(material, recipe, number_words(vocabulary), device, boxes), speaker=speaker)
-        if isinstance(examples, AnchorExamples) and isinstance(recipe, ArcaRecipe):
-            right, annotated = right_anchors(cache, rows, material.anchors, recipe)
-            examples = replace(examples, right_anchors=right)
-        self.examples: AnyExamples = _true_to_language(examples)
-        self.photos = material.photos
+        self.examples = replace(method.examples(encoded, vocabulary, device, supervision.targets), speaker=speaker)
+        self.photos = encoded.photos
         with self._own_random_numbers():
             torch.manual_seed(recipe.seed)
-            widths = None if isinstance(examples, LivePhotos) else examples.widths
-            own_part = extension.extension if extension else None
-            self.model = build_head(recipe, features, widths, len(vocabulary), own_part, device)
+            module = extension.extension if extension else None
+            self.model = method_of(recipe).build_head(features, self.examples.widths, len(vocabulary), module, device)
         self.record = RunRecord(
             recipe=recipe,
             extension=extension.record if extension else None,
@@ -134,8 +117,8 @@ class Fit:
             widths=self.model.widths,
             parameters=sum(parameter.numel() for parameter in self.model.parameters()),
             expressions=int(rows.has_phrase.sum()),
-            boxes_trained_on=annotated,
-            labels_trained_on=int(rows.has_phrase.sum()) - annotated if boxes else 0,
+            boxes_trained_on=supervision.annotated_boxes,
+            labels_trained_on=supervision.predicted_boxes,
             rows_sha256=self.examples.digest(),
             photos_sha256=digest(self.photos.ids.tolist()),
             code_sha256=code_digest(recipe, features.experts, Path(extension.record.file) if extension else None),
@@ -151,9 +134,8 @@ class Fit:
         with self._own_random_numbers():
             trainer = Trainer(self.model.to(self.examples.device), self.examples, ranks, quiet)
             if ranks.leads:
-                with Run.claim(out, self.record, self.photos) as run:
-                    run.cache_in_use = self.cache
-                    lead(trainer, run, on_epoch)
+                with Run.claim(out, self.record, self.photos):
+                    lead(trainer, RunInProgress(out, self.cache), on_epoch)
             else:
                 follow(trainer)
 
@@ -161,29 +143,3 @@ class Fit:
         """Seeding must not disturb the caller's."""
         device = self.examples.device
         return torch.random.fork_rng([device] if device.type == "cuda" else [])
-
-
-def _require_fitting_options(recipe: AnyRecipe, extension: ExtensionFile | None, labels: PathLike | None) -> None:
-    if isinstance(recipe, ArcaRecipe) and labels:
-        raise ArcaError("ARCA learns without boxes. --labels goes with --recipe plaed or plaed-paper.")
-    if isinstance(recipe, PlaedRecipe) and extension:
-        raise ArcaError("An extension's hooks are ARCA's. --extension goes with --recipe default or paper.")
-
-
-def _features(cache: Cache, recipe: AnyRecipe) -> FeatureSettings:
-    """The cache's settings, with the experts that the head will read."""
-    features = cache.settings
-    if recipe.experts is not None:
-        features = features.with_experts(map(cache.manifest.stored.expert, recipe.experts))
-    elif fine_tunes(recipe):
-        features = features.with_experts(features.experts[:1])
-    if isinstance(recipe, PlaedRecipe) and not (features.text.states and features.experts):
-        raise ArcaError("PLAED needs grids and token states, and this cache has none. Make one with --preset plaed.")
-    return features
-
-
-def _true_to_language(examples: AnyExamples) -> AnyExamples:
-    if isinstance(examples, LivePhotos) and examples.recipe.augment and is_plainly_foreign(examples.texts.tolist()):
-        logger.warning("The phrases are not English, so flips and crops, which could falsify them, are left out.")
-        return replace(examples, knows_sides=False)
-    return examples

@@ -16,8 +16,9 @@ from arca.extract.runtime.devices import fast_precision
 from arca.extract.runtime.machine import reuse_freed_memory
 from arca.extract.runtime.ranks import ALONE, Ranks
 from arca.train.data.examples import Examples, in_batches
-from arca.train.heads import Head, losses
-from arca.train.recipes import PlaedRecipe, Recipe
+from arca.train.gradients import average
+from arca.train.model.interface import Head
+from arca.train.recipes import Recipe
 from arca.train.runs import host_copy
 
 BETAS = (0.9, 0.98)
@@ -39,7 +40,7 @@ class Trainer:
         self.model, self.recipe, self.examples, self.ranks = model, model.recipe, examples, ranks
         self.bar_options = {"disable": True} if quiet else ranks.bar_options
         self.optimizer = torch.optim.AdamW(
-            _parameter_groups(model), betas=BETAS, weight_decay=self.recipe.weight_decay, fused=True
+            model.parameter_groups(), betas=BETAS, weight_decay=self.recipe.weight_decay, fused=True
         )
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
@@ -67,18 +68,19 @@ class Trainer:
         """Each batch's size, and its `Examples.step` if it has a phrase. Every rank draws the same."""
 
         def prepare(rows: np.ndarray) -> tuple[int, Any]:
-            draw = self.examples.draw(rows, random)
-            return len(rows), self.examples.step(draw, random, self.ranks) if draw.rows.size else None
+            sample = self.examples.sample(rows, random)
+            return len(rows), self.examples.step(sample, random, self.ranks) if sample.rows.size else None
 
         steps = map(prepare, in_batches(random.permutation(len(self.examples)), self.recipe.batch_size))
         return _one_ahead(steps) if self.examples.waits_for_files or self.examples.device.type == "cuda" else steps
 
     def learn(self, share: Any, whole: Any, *, epochs_done: float) -> dict[str, Tensor]:
         with fast_precision(self.examples.device):
-            terms = losses(self.model, share, whole, self.ranks, epochs_done / self.recipe.epochs)
+            terms = self.model.losses(share, whole, self.ranks, epochs_done / self.recipe.epochs)
         self.optimizer.zero_grad()
         torch.stack(list(terms.values())).sum().backward()
-        self.ranks.average(gradients := [each.grad for each in self.model.parameters() if each.grad is not None])
+        gradients = [each.grad for each in self.model.parameters() if each.grad is not None]
+        average(self.ranks, gradients)
         # Clipping. The fused step divides the gradients by this as it reads them, as it does for torch's GradScaler.
         excess = torch.nn.utils.get_total_norm(gradients) / self.recipe.max_gradient_norm
         self.optimizer.grad_scale = excess.clamp(min=1)  # type: ignore[attr-defined]
@@ -117,15 +119,6 @@ class Trainer:
         for parameter, moments in self.optimizer.state.items():  # the fused step assumes the parameter's own layout
             for name in ("exp_avg", "exp_avg_sq"):
                 moments[name] = torch.empty_like(parameter).copy_(moments[name])
-
-
-def _parameter_groups(model: Head) -> list[dict[str, Any]]:
-    recipe, named = model.recipe, list(model.named_parameters())
-    groups = [{"params": [each for name, each in named if not name.startswith("backbones.")], "share_of_rate": 1.0}]
-    if isinstance(recipe, PlaedRecipe) and recipe.fine_tune:
-        pretrained = [each for name, each in named if name.startswith("backbones.")]
-        groups.append({"params": pretrained, "share_of_rate": recipe.backbone_learning_rate / recipe.learning_rate})
-    return groups
 
 
 def _one_ahead(steps: Iterator[Any]) -> Iterator[Any]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,10 +23,11 @@ from arca.cache.records import FolderRecord, differences, parse_json
 from arca.cache.settings import FeatureSettings, ModelSettings
 from arca.cache.tables import FINGERPRINT_SIDE, Expressions, Photos
 from arca.extract.text.tokens import warn_of_cuts
+from arca.train.data.examples import InputWidths
 from arca.train.extensions import Extension, ExtensionRecord, load_extension
-from arca.train.heads import Head, build_head, fine_tunes
-from arca.train.model.arca.batches import InputWidths
-from arca.train.recipes import AnyRecipe, PlaedRecipe
+from arca.train.model.interface import Head, Method
+from arca.train.model.methods import method_of
+from arca.train.recipes import AnyRecipe
 
 logger = logging.getLogger(__name__)
 
@@ -57,12 +58,13 @@ class RunRecord(FolderRecord):
     vocabulary: tuple[str, ...]  # the words whose vectors are trained, if any
 
     @property
+    def method(self) -> Method:
+        return method_of(self.recipe)
+
+    @property
     def max_words(self) -> int:
         """How many of a phrase's words it reads; 0 for all."""
-        recipe = self.recipe
-        return (
-            recipe.max_words if isinstance(recipe, PlaedRecipe) and recipe.fine_tune else self.features.text.max_tokens
-        )
+        return self.method.max_words(self.features)
 
     def identity(self) -> dict[str, Any]:
         """What must agree for two runs to be the same one."""
@@ -79,11 +81,10 @@ class Run:
     def __init__(self, path: PathLike) -> None:
         self.path = local_path(path)
         self.record = RunRecord.read(self.path)
-        self.cache_in_use: Cache | None = None  # during a fit; an extraction may change the folder meanwhile
 
     @classmethod
     @contextmanager
-    def claim(cls, path: Path, record: RunRecord, photos: Photos) -> Iterator[Self]:
+    def claim(cls, path: Path, record: RunRecord, photos: Photos) -> Iterator[None]:
         """Start this run in a folder, or reopen it if the folder holds the same one."""
         DiskFolder(path).require_own(RunRecord.FILE, RunRecord.KIND)
         with DiskFolder(path).sole_writer():
@@ -93,7 +94,7 @@ class Run:
             publish(path / PHOTO_IDS, "".join(f"{photo_id}\n" for photo_id in photos.ids.tolist()))
             # The tensor is named after its photos, so that another run's cannot pass for it.
             _write_tensors(path / FINGERPRINTS, {record.photos_sha256: torch.from_numpy(photos.fingerprints)})
-            yield cls(path)
+            yield
 
     @property
     def finished(self) -> bool:
@@ -117,8 +118,6 @@ class Run:
 
     def open_cache(self, path: PathLike | None = None) -> Cache:
         """A cache that has this run's features. By default, the one that it was fitted on."""
-        if path is None and self.cache_in_use:
-            return self.cache_in_use
         if path is None and not (is_url(self.record.cache) or Path(self.record.cache).exists()):
             raise ArcaError(f"{self.path} was fitted on {self.record.cache}, which is gone. Name the cache as well.")
         cache = Cache(self.record.cache if path is None else path)
@@ -134,7 +133,7 @@ class Run:
 
     def warn_of_cuts(self, cache: Cache, rows: Expressions) -> None:
         """Words that the cache has left out are lost to any run, but one that fine-tunes reads the text itself."""
-        own, cached = self.record.max_words, 0 if fine_tunes(self.record.recipe) else cache.settings.text.max_tokens
+        own, cached = self.record.max_words, 0 if self.record.method.fine_tunes else cache.settings.text.max_tokens
         is_own = not cached or 0 < own <= cached
         warn_of_cuts(rows, own if is_own else cached, self.path if is_own else cache.path)
 
@@ -149,7 +148,7 @@ class Run:
     def load_model(self, device: torch.device, extension_file: PathLike | None = None) -> Head:
         record, weights, extension = self.record, self.weights(), self._extension(extension_file)
         with torch.random.fork_rng([]):
-            model = build_head(record.recipe, self.models(), record.widths, len(record.vocabulary), extension, device)
+            model = record.method.build_head(self.models(), record.widths, len(record.vocabulary), extension, device)
         try:
             model.load_state_dict({k: v for k, v in weights.items() if extension or not k.startswith("extension.")})
         except RuntimeError as error:
@@ -200,6 +199,17 @@ class Run:
     def finish(self, model: Head) -> None:
         _write_tensors(self.path / WEIGHTS, host_copy(model.state_dict()))
         (self.path / CHECKPOINT).unlink(missing_ok=True)
+
+
+class RunInProgress(Run):
+    """The run that a fit's callback is given. Its cache is as the fit opened it, even if that has changed since."""
+
+    def __init__(self, path: PathLike, cache: Cache) -> None:
+        super().__init__(path)
+        self._cache = cache
+
+    def open_cache(self, path: PathLike | None = None) -> Cache:
+        return self._cache if path is None else super().open_cache(path)
 
 
 def host_copy(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

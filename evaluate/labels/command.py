@@ -8,9 +8,10 @@ from arca.cache import ArcaError
 from arca.cache.boxes import xyxy_to_xywh
 from arca.cache.files import PathLike, local_path
 from arca.evaluate.labels.formats import WRITERS, choose_format, require_replaceable
-from arca.evaluate.prediction.on_cache import examples_for, ground, require_use_for_images
+from arca.evaluate.prediction.on_cache import examples_for, require_use_for_images
 from arca.extract.annotations.corrections import seal
 from arca.extract.runtime.devices import pick_device
+from arca.train.model.interface import ground
 from arca.train.runs import Run
 
 logger = logging.getLogger(__name__)
@@ -50,7 +51,7 @@ def label(
         "bbox": xyxy_to_xywh(predictions.boxes_xyxy).tolist(),
         "split": rows.splits.tolist(),
         "dataset": rows.datasets.tolist(),
-        "score": predictions.scores.tolist(),
+        "score": predictions.scores[:, 0].tolist(),
     }
     labelled = (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
     sizes = dict(zip(source.photos.names.tolist(), source.photos.sizes.tolist(), strict=True))

@@ -16,24 +16,20 @@ from arca.cache import ArcaError
 from arca.cache.boxes import xyxy_to_xywh
 from arca.cache.files import PathLike, digest
 from arca.cache.settings import ANCHORS, FeatureSettings
-from arca.cache.tables import NO_CLASS, AnchorFeatures, Anchors, Photos, TokenStates, Words, strings
+from arca.cache.tables import AnchorFeatures, Anchors, Photos, TokenStates, Words, strings
 from arca.evaluate.prediction.export import PARSER_FOLDER
-from arca.evaluate.prediction.on_cache import UNRELATED, Predictions, ground
 from arca.evaluate.prediction.results import Grounding, Thing
-from arca.extract.annotations.rows import LONGEST_TEXT, Row
+from arca.extract.annotations.rows import LONGEST_TEXT
 from arca.extract.jobs.encoder import PhotoEncoder
 from arca.extract.models import naming_all_missing
 from arca.extract.photos.decoding import DECODED_SIDE, Decoded, as_displayed, decode, reading
 from arca.extract.runtime.devices import pick_device
 from arca.extract.runtime.machine import Cores
 from arca.extract.text import vectors
-from arca.extract.text.expressions import expressions_of
 from arca.extract.text.spans import SubjectFinder
 from arca.extract.text.tokens import WORD, character_span, split_words, tokenize
-from arca.train.data.examples import Material
-from arca.train.heads import examples_of, fine_tunes
-from arca.train.model.arca.batches import number_words
-from arca.train.recipes import PlaedRecipe
+from arca.train.data.examples import EncodedRows
+from arca.train.model.interface import ground
 from arca.train.runs import Run
 
 logger = logging.getLogger(__name__)
@@ -62,22 +58,21 @@ class Grounder:
 
     def __init__(self, run: PathLike, *, extension: PathLike | None = None, device: str | None = None) -> None:
         fitted, self.device = Run(run), pick_device(device)
-        self.features, recipe = fitted.models(), fitted.record.recipe
+        self.features, self._method = fitted.models(), fitted.record.method
         self._keys = [ANCHORS, *(each.key for each in self.features.experts)]
         parser, where = fitted.path / PARSER_FOLDER, (str(self.device), Cores.for_one_photo())
         with naming_all_missing(self.features):
             self.model = fitted.load_model(self.device, extension)
             self._subjects = SubjectFinder(self.features.text.spans, parser if parser.is_dir() else None)
             self._words = vectors.REGISTRY.load(self.features.text)
-            self._encoder = None if fine_tunes(recipe) else PhotoEncoder(self.features, [self._keys], *where)
+            self._encoder = None if self._method.fine_tunes else PhotoEncoder(self.features, [self._keys], *where)
         self._language = None
-        if isinstance(recipe, PlaedRecipe) and not recipe.fine_tune:
+        if self._method.reads_states:
             from arca.extract.text.language_model import LanguageModel  # transformers takes seconds to load
 
             self._language = LanguageModel(self.features.text, self.device)
-        self._trained_words, self._max_words = number_words(fitted.record.vocabulary), fitted.record.max_words
-        own_side = recipe.photo_size if isinstance(recipe, PlaedRecipe) and recipe.fine_tune else 0
-        self._long_side = max(own_side or self.features.detector.size, DECODED_SIDE)
+        self._vocabulary, self._max_words = fitted.record.vocabulary, fitted.record.max_words
+        self._long_side = max(self._method.photo_side or self.features.detector.size, DECODED_SIDE)
         self._of_thread, self._parser_turn = threading.local(), threading.Lock()
 
     @overload
@@ -136,36 +131,30 @@ class Grounder:
         return encoded
 
     def _ground(self, photo: EncodedPhoto, texts: Sequence[str]) -> list[Grounding]:
-        examples = examples_of(self._material(photo, texts), self.model.recipe, self._trained_words, self.device)
+        examples = self._method.examples(self._with_phrases(photo, texts), self._vocabulary, self.device)
         found, groundings = ground(self.model, examples), []
-        for row, (text, things) in enumerate(zip(texts, self._candidates(photo, found), strict=True)):
-            best, *others = (things[each] for each in found.ranking[row].tolist() or [0])
+        boxes, scores = xyxy_to_xywh(found.candidates_xyxy).tolist(), found.scores.tolist()
+        for row, text in enumerate(texts):
+            names = found.class_names(row, self.features.detector.classes)
+            things, partner = list(map(Thing, map(tuple, boxes[row]), scores[row], names)), found.partner(row)
             grounding = Grounding(
-                **vars(best),
+                **vars(things[0]),
                 text=text,
                 subject_span=character_span(text, *examples.subject_spans[row]),
-                related=None if found.related[row] == UNRELATED else things[found.related[row]],
-                alternatives=tuple(others),
+                related=None if partner is None else things[partner],
+                alternatives=tuple(things[1:]),
             )
             groundings.append(grounding)
         return groundings
 
-    def _candidates(self, photo: EncodedPhoto, found: Predictions) -> list[list[Thing]]:
-        """Of each phrase: for ARCA each anchor, and for PLAED its one box."""
-        if not (found.chances.size and photo.anchors):
-            answers = zip(xyxy_to_xywh(found.boxes_xyxy).tolist(), found.scores.tolist(), strict=True)
-            return [[Thing(tuple(box), score, None)] for box, score in answers]
-        boxes = list(map(tuple, xyxy_to_xywh(photo.anchors.boxes_xyxy[0]).tolist()))
-        classes = self.features.detector.classes
-        names = [classes[each] if classes and each != NO_CLASS else None for each in photo.anchors.classes[0].tolist()]
-        return [list(map(Thing, boxes, chances, names)) for chances in found.chances.astype(float).round(4).tolist()]
-
-    def _material(self, photo: EncodedPhoto, texts: Sequence[str]) -> Material:
-        phrases, rows = tokenize(texts, self.features.text.max_tokens), [Row("", "photo", text) for text in texts]
+    def _with_phrases(self, photo: EncodedPhoto, texts: Sequence[str]) -> EncodedRows:
+        phrases = tokenize(texts, self.features.text.max_tokens)
         with self._parser_turn:
             subject_spans = self._subjects(phrases.phrases)
-        return Material(
-            rows=expressions_of(rows, ["photo"], phrases.tokens, subject_spans),
+        return EncodedRows(
+            texts=strings(texts),
+            tokens=phrases.tokens,
+            subject_spans=subject_spans,
             photo_of_row=np.zeros(len(texts), int),
             photos=photo.entry,
             words=Words(strings(phrases.vocabulary), self._words.vectors(phrases.vocabulary)),

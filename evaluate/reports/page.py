@@ -10,14 +10,12 @@ import numpy as np
 from arca.cache import ArcaError, Cache
 from arca.cache.files import PathLike, local_path, publish
 from arca.cache.tables import TRAIN, Expressions
-from arca.evaluate.prediction.on_cache import UNRELATED
 from arca.evaluate.reports import pictures
 from arca.evaluate.reports.verdicts import UNSCORED, VERDICTS, Judged, judge, score_tables, verdict_table
 from arca.evaluate.scoring.exposure import exposure
 from arca.evaluate.scoring.truth import unchanged_share
 from arca.extract.runtime.devices import pick_device
 from arca.extract.text.tokens import character_span, count_cut
-from arca.train.model.arca.batches import AnchorExamples
 from arca.train.runs import Run
 
 MARK = b'<meta name="generator" content="arca">'
@@ -94,7 +92,7 @@ def _rows(cache: Cache, splits: Sequence[str]) -> Expressions:
 
 
 def _unchanged(cache: Cache, rows: Expressions, run: Judged) -> float:
-    predicted_xyxy, has_anchors = run.predictions.boxes_xyxy[rows.has_true_box], run.outcomes.reachable is not None
+    predicted_xyxy, has_anchors = run.predictions.boxes_xyxy[rows.has_true_box], run.run.record.method.HAS_ANCHORS
     return unchanged_share(cache, rows.take(rows.has_true_box), predicted_xyxy, has_anchors)
 
 
@@ -112,18 +110,16 @@ def _entry(rows: Expressions, row: int, runs: Sequence[Judged]) -> dict[str, Any
         "split": rows.splits[row],
         "dataset": rows.datasets[row],
         "truth": _pixels(rows.boxes_xyxy[row]) if has_box else None,
-        "answers": [_answer(run, row, photo) for run in runs],
+        "answers": [_answer(run, row) for run in runs],
     }
 
 
-def _answer(run: Judged, row: int, photo: int) -> dict[str, Any]:
-    related, related_box = run.predictions.related[row], None
-    if isinstance(run.examples, AnchorExamples) and related != UNRELATED:
-        related_box = _pixels(run.examples.detections.boxes_xyxy[photo, related])
+def _answer(run: Judged, row: int) -> dict[str, Any]:
+    partner = run.predictions.partner(row)
     return {
         "box": _pixels(run.predictions.boxes_xyxy[row]),
-        "related": related_box,
-        "score": round(float(run.predictions.confidence[row]), 2),
+        "related": None if partner is None else _pixels(run.predictions.candidates_xyxy[row, partner]),
+        "score": round(float(run.predictions.probabilities[row, 0]), 2),
         "verdict": int(run.verdicts[row]),
     }
 

@@ -15,9 +15,6 @@ from tqdm import tqdm
 from arca.cache.tables import Photos
 from arca.evaluate.reports.verdicts import Judged
 from arca.extract.photos.decoding import load_unchanged, require_present
-from arca.train.data.examples import in_batches
-from arca.train.model.arca.batches import AnchorExamples
-from arca.train.model.arca.head import Arca
 from arca.train.runs import Metrics
 
 LARGEST, SMALLEST, AREA_BUDGET = 480, 256, 10**8  # thumbnails shrink as they grow many, so that the page stays light
@@ -69,15 +66,15 @@ def training_curves(histories: Mapping[str, Sequence[Metrics]]) -> str | None:
 
 def prototype_strips(judged: Judged, sizes: np.ndarray, jpegs: Mapping[int, bytes]) -> list[dict[str, Any]]:
     """For the most used prototypes, the anchors that give them most weight, each from another photo of `jpegs`."""
-    model, examples = judged.model, judged.examples
-    if not (isinstance(model, Arca) and isinstance(examples, AnchorExamples) and model.enhancer):
-        return []
     photos = np.array(list(jpegs))
-    fractions = examples.detections.boxes_xyxy[photos] / np.tile(sizes[photos], 2)[:, None]
-    objectness, areas = examples.detections.objectness[photos], (fractions[..., 2:] - fractions[..., :2]).prod(2)
+    weights = judged.model.prototype_weights(judged.examples, photos)
+    if weights is None or not judged.anchors:
+        return []
+    fractions = judged.anchors.boxes_xyxy[photos] / np.tile(sizes[photos], 2)[:, None]
+    objectness, areas = judged.anchors.objectness[photos], (fractions[..., 2:] - fractions[..., :2]).prod(2)
     confident = objectness >= 0.7 * objectness.max(1, keepdims=True)
     worth_a_look = confident & (areas >= min(0.02, np.median(areas[confident])))
-    weights = _prototype_weights(model, examples, photos) * worth_a_look[..., None]
+    weights = weights * worth_a_look[..., None]
     best, anchors, use = weights.max(1), weights.argmax(1), weights.sum((0, 1)) / max(1, worth_a_look.sum())
     strips = []
     for prototype in np.argsort(-use)[:MOST_PROTOTYPES].tolist():
@@ -89,14 +86,6 @@ def prototype_strips(judged: Judged, sizes: np.ndarray, jpegs: Mapping[int, byte
             strip.paste(ImageOps.pad(crop, (CROP_SIDE - 2, CROP_SIDE), color="#f2f4f7"), (place * CROP_SIDE, 0))
         strips.append({"number": prototype, "use": 100 * use[prototype], "picture": data_uri(_jpeg(strip))})
     return strips
-
-
-@torch.inference_mode()
-def _prototype_weights(model: Arca, examples: AnchorExamples, photos: np.ndarray) -> np.ndarray:
-    """Eq. 5's γ [P, K, N]."""
-    assert model.enhancer
-    batches = map(examples.scenes, in_batches(photos, 256))
-    return torch.cat([model.enhancer.weights(model.route(scenes)) for scenes in batches]).cpu().numpy()
 
 
 def _jpeg(image: Image.Image) -> bytes:

@@ -9,11 +9,11 @@ import torch
 from arca.cache import Cache
 from arca.cache.boxes import IOU_THRESHOLD, hits, overlaps
 from arca.cache.files import PathLike
-from arca.cache.tables import PADDING, Expressions
-from arca.evaluate.prediction.on_cache import Predictions, examples_for, ground
+from arca.cache.tables import PADDING, Anchors, Expressions
+from arca.evaluate.prediction.on_cache import examples_for
 from arca.evaluate.scoring.metrics import Outcomes
-from arca.train.heads import AnyExamples, Head
-from arca.train.model.arca.batches import AnchorExamples
+from arca.train.data.examples import Examples
+from arca.train.model.interface import Head, Predictions, ground
 from arca.train.runs import Run
 
 VERDICTS = (
@@ -36,8 +36,9 @@ SIZES = {"Under 5% of the photo": 0, "5 to 15%": 0.05, "15 to 30%": 0.15, "Over 
 class Judged:
     run: Run
     model: Head
-    examples: AnyExamples
+    examples: Examples
     predictions: Predictions
+    anchors: Anchors | None  # of the examples' photos, if the run chooses among them
     outcomes: Outcomes
     verdicts: np.ndarray  # [B] positions in VERDICTS
 
@@ -49,8 +50,9 @@ def judge(
     predictions = ground(model, examples)
     outcomes = Outcomes(overlaps(predictions.boxes_xyxy, rows.boxes_xyxy), examples.photos, None)
     causes: dict[int, Any] = {UNSCORED: ~rows.has_true_box, RIGHT: outcomes.ious > IOU_THRESHOLD}
-    if isinstance(examples, AnchorExamples):
-        anchors, photos = examples.detections, examples.photos
+    anchors = cache.stored_anchors(examples.photo_ids) if run.record.method.HAS_ANCHORS else None
+    if anchors:
+        photos = examples.photos
         covering = hits(anchors.boxes_xyxy[photos], rows.boxes_xyxy[:, None])
         # Annotations have no classes. The target's is that of the most confident anchor that covers it.
         target = anchors.classes[photos, (covering * (1 + anchors.objectness[photos])).argmax(1)]
@@ -58,11 +60,11 @@ def judge(
         causes |= {
             UNCOVERED: ~covering.any(1),
             ANOTHER: np.full(len(rows), not cache.settings.detector.classes),
-            WRONG_ONE: anchors.classes[photos, predictions.anchors] == target,
+            WRONG_ONE: predictions.best_classes == target,
             WRONG_CLASS: np.ones(len(rows), bool),
         }
     verdicts = np.select([*causes.values(), outcomes.ious > NEAR_IOU], [*causes, INEXACT], ELSEWHERE)
-    return Judged(run, model, examples, predictions, outcomes, verdicts)
+    return Judged(run, model, examples, predictions, anchors, outcomes, verdicts)
 
 
 def score_tables(rows: Expressions, photo_sizes: np.ndarray, runs: list[Judged]) -> dict[str, Any]:

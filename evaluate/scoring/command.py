@@ -1,4 +1,4 @@
-"""The `score-splits` command, and val scores during a fit."""
+"""The `score-splits` command."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,18 +7,15 @@ from typing import Any
 import numpy as np
 
 from arca.cache import ArcaError
-from arca.cache.boxes import hits, overlaps
+from arca.cache.boxes import overlaps
 from arca.cache.files import PathLike
-from arca.evaluate.prediction.on_cache import examples_for, ground, require_use_for_images
+from arca.evaluate.prediction.on_cache import examples_for, require_use_for_images
 from arca.evaluate.scoring.exposure import exposure
-from arca.evaluate.scoring.metrics import Outcomes, covered, percent
+from arca.evaluate.scoring.metrics import Outcomes, covered
 from arca.evaluate.scoring.prediction_files import score_predictions
-from arca.evaluate.scoring.truth import scorable_rows, unchanged_share, unreadable_in_val, warn_of_unchanged
+from arca.evaluate.scoring.truth import scorable_rows, unchanged_share
 from arca.extract.runtime.devices import pick_device
-from arca.train.data.rows import val_rows
-from arca.train.heads import AnyExamples, Head
-from arca.train.model.arca.batches import AnchorExamples
-from arca.train.model.arca.head import Arca
+from arca.train.model.interface import ground
 from arca.train.runs import Run
 
 
@@ -55,40 +52,15 @@ def score_splits(
     predicted_xyxy, reachable, photos = np.full((len(rows), 4), np.nan), np.zeros(len(rows), bool), rows.photos.copy()
     if readable.any():
         examples = examples_for(fitted.record, source, rows.take(readable), where, images)
-        predicted_xyxy[readable], photos[readable] = ground(model, examples).boxes_xyxy, examples.photos
-        if isinstance(examples, AnchorExamples):
-            reachable[readable] = covered(examples.detections.boxes_xyxy[examples.photos], rows.boxes_xyxy[readable])
-    outcomes = Outcomes(
-        overlaps(predicted_xyxy, rows.boxes_xyxy), photos, reachable if isinstance(model, Arca) else None
-    )
+        found = ground(model, examples)
+        predicted_xyxy[readable], photos[readable] = found.boxes_xyxy, examples.photos
+        reachable[readable] = covered(found.candidates_xyxy, rows.boxes_xyxy[readable])
+    has_anchors = fitted.record.method.HAS_ANCHORS
+    outcomes = Outcomes(overlaps(predicted_xyxy, rows.boxes_xyxy), photos, reachable if has_anchors else None)
     scores = outcomes.by_split(rows.splits, rows.datasets)
     for split in scores:
         scored = readable & (rows.splits == split)
         scores[split] |= exposure(source, rows.take(scored), fitted)
         scores[split]["on_unreadable_photos"] = int((~readable & (rows.splits == split)).sum())
-        scores[split]["unchanged"] = unchanged_share(
-            source, rows.take(scored), predicted_xyxy[scored], isinstance(model, Arca)
-        )
+        scores[split]["unchanged"] = unchanged_share(source, rows.take(scored), predicted_xyxy[scored], has_anchors)
     return {"splits": scores, "boxes_trained_on": fitted.record.boxes_trained_on}
-
-
-class ValScores:
-    """An `on_epoch` callback for `fit`. It scores the fitted data sets' val rows, and affects no weight."""
-
-    def __init__(self) -> None:
-        self._run: Run | None = None
-        self._val: tuple[AnyExamples, np.ndarray] | None = None
-
-    def __call__(self, run: Run, model: Head, epoch: int) -> dict[str, float]:
-        if run is not self._run:
-            cache, device = run.open_cache(), next(model.parameters()).device
-            rows = val_rows(cache, run.record.recipe)
-            rows = rows.take(rows.has_true_box)
-            warn_of_unchanged(cache, rows)
-            self._val = (examples_for(run.record, cache, rows, device), rows.boxes_xyxy) if rows else None
-            self._run, self._misses = run, unreadable_in_val(cache, run.record.recipe)
-        if self._val is None:
-            return {}
-        examples, true_xyxy = self._val
-        predictions = ground(model, examples, exact=epoch == model.recipe.epochs)  # the last agrees with score-splits
-        return {"val_accuracy": percent(np.pad(hits(predictions.boxes_xyxy, true_xyxy), (0, self._misses)))}

@@ -11,7 +11,6 @@ from arca.cache.reader import select
 from arca.cache.tables import TRAIN, VAL, Expressions
 from arca.evaluate.scoring.metrics import describe_unchanged, percent
 from arca.extract.annotations.uncorrected import are_unchanged
-from arca.train.recipes import Recipe
 
 logger = logging.getLogger(__name__)
 
@@ -71,9 +70,3 @@ def warn_of_unchanged(cache: Cache, val: Expressions) -> float:
     if share := percent(are_anchors(cache, rows)) if rows else 0:
         logger.warning(describe_unchanged(VAL, share))
     return share
-
-
-def unreadable_in_val(cache: Cache, recipe: Recipe) -> int:
-    """The rows that count as misses, beside `val_rows`."""
-    rows = select(cache.as_annotated, cache.path, datasets=recipe.datasets)
-    return int(((rows.splits == VAL) & (rows.photos < 0) & rows.has_true_box).sum())

@@ -14,16 +14,16 @@ from arca.cache.files import PathLike, local_path
 from arca.cache.folders import DiskFolder
 from arca.evaluate.scoring.truth import scorable_rows, warn_of_unchanged
 from arca.evaluate.sweeps import summaries
-from arca.evaluate.sweeps.ranking import Outcomes, on_all_splits, ranked
+from arca.evaluate.sweeps.ranking import TrialResults, on_all_splits, ranked
 from arca.evaluate.sweeps.space import Range, Setting, Space, Variants, check_space, grid, one_at_a_time
-from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Bench, Trial, code_of
-from arca.evaluate.sweeps.workers import Crew, default_workers
+from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Trial, TrialRunner, code_of
+from arca.evaluate.sweeps.workers import WorkerPool, default_workers
 from arca.extract.runtime.devices import pick_device
 from arca.extract.runtime.ranks import Ranks, collective
 from arca.train.data.rows import val_rows
 from arca.train.extensions import load_extension, settings_of
-from arca.train.heads import fine_tunes
-from arca.train.recipes import AnyRecipe, PlaedRecipe, resolve_recipe
+from arca.train.model.methods import method_of
+from arca.train.recipes import AnyRecipe, resolve_recipe
 
 logger = logging.getLogger(__name__)
 
@@ -68,7 +68,7 @@ def sweep(
     variants = Variants(base, declared, seeds)
     for setting in one_at_a_time(space) if ablate or trials else grid(space):
         variants(setting)  # a mistake shows before the first trial
-    if images and not (fine_tunes(base) or "fine_tune" in space):
+    if images and not (method_of(base).fine_tunes or "fine_tune" in space):
         raise ArcaError("This recipe reads the cache alone. --images goes with --recipe plaed-paper.")
     if not ablate and (overruled := sorted(space.keys() & {*(settings or ()), *(["epochs"] if epochs else [])})):
         logger.warning(f"--vary takes the place of the values that were set for {', '.join(overruled)}.")
@@ -76,26 +76,26 @@ def sweep(
         scorable_rows(source.expressions, source.path, (), base.datasets)
     DiskFolder(out).require_own(MARKER, "a sweep")
     extension, labels, images = (Path(each).resolve() if each else None for each in (extension, labels, images))
-    bench = Bench(source, out.resolve() / "trials", where, rank_by, extension, labels, images)
-    first, _, base_digest = bench.prepare(base)
+    runner = TrialRunner(source, out.resolve() / "trials", where, rank_by, extension, labels, images)
+    first, _, base_digest = runner.prepare(base)
     first.warn_of_cuts()
-    bench = replace(bench, first=first.record, code=code_of(first.record))
-    crew = Crew(ranks, workers or default_workers(where))
+    runner = replace(runner, first=first.record, code=code_of(first.record))
+    pool = WorkerPool(ranks, workers or default_workers(where))
     del first
     with DiskFolder(out).sole_writer() if ranks.leads else nullcontext():
         if ranks.leads:
             (out / MARKER).touch()
-        if ranks.from_leader(bench.code) != bench.code or not (out / MARKER).exists():
+        if ranks.from_leader(runner.code) != runner.code or not (out / MARKER).exists():
             raise ArcaError(f"Rank {ranks.rank} has other code than rank 0, or does not see its folder {out}.")
         if trials:
-            outcomes = _search(bench, space, variants, base_digest, trials, crew)
+            outcomes = _search(runner, space, variants, base_digest, trials, pool)
         else:
-            outcomes = _try_all(bench, one_at_a_time(space) if ablate else grid(space), variants, crew)
+            outcomes = _try_all(runner, one_at_a_time(space) if ablate else grid(space), variants, pool)
         result = ranked(outcomes, list(space), variants, rank_by)
         result["unchanged"] = warn_of_unchanged(source, val_rows(source, base))
         best = result["settings"][0]
         if all_splits and ranks.leads:
-            result["splits"] = on_all_splits(best, bench)
+            result["splits"] = on_all_splits(best, runner)
         if ranks.leads:
             summaries.write_results(out, result, variants(best["changes"])[0])
     return result
@@ -119,29 +119,31 @@ def _ranking(cache: Cache, recipe: AnyRecipe, rank_by: str | None) -> tuple[AnyR
     if not val and not recipe.held_out_share:
         logger.info(f"There is no val split, so {HELD_OUT_SHARE:.0%} of the train photos are held out.")
         recipe = recipe.model_copy(update={"held_out_share": HELD_OUT_SHARE})
-    return recipe, rank_by or (ACCURACY if val.has_true_box.any() or isinstance(recipe, PlaedRecipe) else RETRIEVAL)
+    return recipe, rank_by or (ACCURACY if val.has_true_box.any() or not method_of(recipe).HAS_ANCHORS else RETRIEVAL)
 
 
-def _try_all(bench: Bench, settings: list[Setting], variants: Variants, crew: Crew) -> Outcomes:
+def _try_all(runner: TrialRunner, settings: list[Setting], variants: Variants, pool: WorkerPool) -> TrialResults:
     recipes = {recipe.model_dump_json(): recipe for setting in settings for recipe in variants(setting)}
-    finished = crew.do(bench.run, list(recipes.values()), "sweep")
-    if crew.workers > 1 and (starved := [recipe for recipe, trial in finished if trial and trial.out_of_memory]):
-        finished += crew._replace(workers=1).do(bench.run, starved, "again, alone")
+    finished = pool.do(runner.run, list(recipes.values()), "sweep")
+    if pool.workers > 1 and (starved := [recipe for recipe, trial in finished if trial and trial.out_of_memory]):
+        finished += pool._replace(workers=1).do(runner.run, starved, "again, alone")
     trials = {recipe.model_dump_json(): trial or Trial(error=DIED) for recipe, trial in finished}
     return [(setting, [trials[recipe.model_dump_json()] for recipe in variants(setting)]) for setting in settings]
 
 
-def _search(bench: Bench, space: Space, variants: Variants, base_digest: str, trials: int, crew: Crew) -> Outcomes:
+def _search(
+    runner: TrialRunner, space: Space, variants: Variants, base_digest: str, trials: int, pool: WorkerPool
+) -> TrialResults:
     from arca.evaluate.sweeps.search import Search
 
     ranges = {key: values.low for key, values in space.items() if isinstance(values, Range)}
     whole_numbers = {key for key, low in ranges.items() if isinstance(variants({key: low})[0].settings()[key], int)}
     # The base recipe's digest leaves out boxes and rows that only some settings read.
-    identity = f"{base_digest} {variants.seeds} {bench.cache.manifest.contents}"
-    search = Search(bench, space, whole_numbers, variants, identity)
-    crew.do(search.step, search.remaining(trials) if crew.ranks.leads else [], "search")
-    if crew.workers > 1 and (starved := crew.ranks.from_leader(crew.ranks.leads and search.requeue_starved())):
-        crew._replace(workers=1).do(search.step, range(starved), "again, alone")
+    identity = f"{base_digest} {variants.seeds} {runner.cache.manifest.contents}"
+    search = Search(runner, space, whole_numbers, variants, identity)
+    pool.do(search.step, search.remaining(trials) if pool.ranks.leads else [], "search")
+    if pool.workers > 1 and (starved := pool.ranks.from_leader(pool.ranks.leads and search.requeue_starved())):
+        pool._replace(workers=1).do(search.step, range(starved), "again, alone")
     if len(outcomes := search.outcomes()) < trials:
         logger.warning(f"{trials - len(outcomes)} trials did not end. {DIED}")
     return outcomes

@@ -9,13 +9,13 @@ from arca.cache.errors import ArcaError, listing
 from arca.evaluate.scoring.command import score_splits
 from arca.evaluate.sweeps import summaries
 from arca.evaluate.sweeps.space import Setting, Variants
-from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Bench, Trial
+from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Trial, TrialRunner
 from arca.train.runs import Run
 
-Outcomes = list[tuple[Setting, list[Trial]]]
+TrialResults = list[tuple[Setting, list[Trial]]]
 
 
-def ranked(outcomes: Outcomes, keys: list[str], variants: Variants, rank_by: str) -> dict[str, Any]:
+def ranked(outcomes: TrialResults, keys: list[str], variants: Variants, rank_by: str) -> dict[str, Any]:
     rows: dict[str, dict[str, Any]] = {}
     for setting, trials in outcomes:
         row = {"values": _values(setting, keys, variants), "changes": setting, **_figures(trials)}
@@ -52,12 +52,12 @@ def _figures(trials: list[Trial]) -> dict[str, Any]:
     }
 
 
-def on_all_splits(best: Mapping[str, Any], bench: Bench) -> list[dict[str, Any]]:
+def on_all_splits(best: Mapping[str, Any], runner: TrialRunner) -> list[dict[str, Any]]:
     accuracies = defaultdict(list)
     for run in filter(None, (trial["run"] for trial in best["trials"])):
         datasets = Run(run).record.recipe.datasets
         scores = score_splits(
-            run, bench.cache.path, datasets=datasets, extension=bench.extension, device=str(bench.device)
+            run, runner.cache.path, datasets=datasets, extension=runner.extension, device=str(runner.device)
         )
         for split, overall in scores["splits"].items():
             for dataset, part in overall["by_dataset"].items():

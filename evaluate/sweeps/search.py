@@ -14,14 +14,14 @@ from arca.cache import ArcaError
 from arca.cache.errors import StorageError
 from arca.cache.files import digest
 from arca.evaluate.sweeps.space import Range, Setting, Space, Variants
-from arca.evaluate.sweeps.trials import Bench, PrunedError, Trial
+from arca.evaluate.sweeps.trials import PrunedError, Trial, TrialRunner
 
 STARVED = "out_of_memory"
 
 
 @dataclass(frozen=True)
 class Search:
-    bench: Bench
+    runner: TrialRunner
     space: Space
     whole_numbers: set[str]  # the keys whose ranges hold those only
     recipes: Variants
@@ -54,7 +54,7 @@ class Search:
 
         try:
             first, *others = self.recipes(setting)
-            trials = [self.bench.run(first, keep_going), *map(self.bench.run, others)]
+            trials = [self.runner.run(first, keep_going), *map(self.runner.run, others)]
         except PrunedError:
             trials = []
         except StorageError:  # the trial stays open, so a rerun queues it again
@@ -66,7 +66,7 @@ class Search:
             return
         asked.set_user_attr("trials", [trial.model_dump() for trial in trials])
         if trials and not any(trial.error for trial in trials):
-            study.tell(asked, mean(trial.scores[self.bench.rank_by] for trial in trials))
+            study.tell(asked, mean(trial.scores[self.runner.rank_by] for trial in trials))
         else:
             study.tell(asked, state=TrialState.FAIL if trials else TrialState.PRUNED)
 
@@ -80,13 +80,13 @@ class Search:
 
     def _found_here(self, fields: dict[str, Any]) -> Trial:
         """The sweep's folder may have moved."""
-        return Trial(**fields | {"run": fields["run"] and str(self.bench.folder / Path(fields["run"]).name)})
+        return Trial(**fields | {"run": fields["run"] and str(self.runner.folder / Path(fields["run"]).name)})
 
     def _study(self, seed: int = 0) -> optuna.Study:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
-        self.bench.folder.mkdir(parents=True, exist_ok=True)
-        name = digest([self.base_digest, self.bench.rank_by, repr(self.space)])[:16]
-        journal = self.bench.folder / f"search-{name}.log"
+        self.runner.folder.mkdir(parents=True, exist_ok=True)
+        name = digest([self.base_digest, self.runner.rank_by, repr(self.space)])[:16]
+        journal = self.runner.folder / f"search-{name}.log"
         lock: Any = FileLock(journal.with_suffix(".lock"))  # Optuna's own outlasts a holder that is killed
         with lock, journal.open("a+b") as file:  # a full disk may have cut off its last entry
             file.seek(0)

@@ -13,21 +13,15 @@ import torch
 from filelock import FileLock
 
 from arca.cache import ArcaError, Cache
-from arca.cache.boxes import hits
 from arca.cache.errors import StorageError, is_out_of_memory
 from arca.cache.files import digest, file_digest, publish
 from arca.cache.records import Record
-from arca.evaluate.prediction.on_cache import examples_for, ground
-from arca.evaluate.scoring.metrics import percent
-from arca.evaluate.scoring.retrieval import retrieval_score
-from arca.evaluate.scoring.truth import unreadable_in_val
+from arca.evaluate.scoring.validation import ValSet
 from arca.train.code_digest import code_digest
 from arca.train.data.rows import val_rows
 from arca.train.extensions import load_extension
 from arca.train.fitting import Fit
-from arca.train.heads import Head
-from arca.train.model.arca.batches import AnchorExamples
-from arca.train.model.arca.head import Arca
+from arca.train.model.interface import Head
 from arca.train.recipes import AnyRecipe
 from arca.train.runs import Run, RunRecord
 
@@ -51,7 +45,7 @@ class PrunedError(Exception):
 
 
 @dataclass(frozen=True)
-class Bench:
+class TrialRunner:
     """What all trials of a sweep share. Workers get the cache verified, and read their own features from it."""
 
     cache: Cache
@@ -79,19 +73,19 @@ class Bench:
             if self.device.type == "cuda":  # an idle worker would keep its memory from the others
                 torch.cuda.empty_cache()
 
-    def prepare(self, recipe: AnyRecipe) -> tuple[Fit, "Judge", str]:
+    def prepare(self, recipe: AnyRecipe) -> tuple[Fit, "TrialScorer", str]:
         extension = load_extension(self.extension) if self.extension else None
         fit = Fit(self.cache, recipe, extension, self.device, self.labels, self.images)
-        judge = Judge(self.cache, fit, self.rank_by)
+        scorer = TrialScorer(self.cache, fit, self.rank_by)
         return (
             fit,
-            judge,
-            digest([json.dumps(fit.record.identity(), sort_keys=True), judge.digest(), code_of(fit.record)])[:16],
+            scorer,
+            digest([json.dumps(fit.record.identity(), sort_keys=True), scorer.digest(), code_of(fit.record)])[:16],
         )
 
     def _run(self, recipe: AnyRecipe, keep_going: Callable[[int, float], bool] | None) -> Trial:
         started = time.perf_counter()
-        fit, judge, name = self.prepare(recipe)
+        fit, scorer, name = self.prepare(recipe)
         if self.first and code_of(self.first) != self.code:
             raise ArcaError("The code was edited while the sweep ran. Run it again.")
         folder, epochs = self.folder / name, fit.record.recipe.epochs
@@ -99,7 +93,7 @@ class Bench:
         def on_epoch(run: Run, model: Head, epoch: int) -> None:
             rung = epoch * RUNGS // epochs
             is_due = (epoch - 1) * RUNGS // epochs < rung < RUNGS
-            if keep_going and is_due and not keep_going(rung, judge.score(model, self.rank_by)):
+            if keep_going and is_due and not keep_going(rung, scorer.score(model, self.rank_by)):
                 raise PrunedError
 
         self.folder.mkdir(parents=True, exist_ok=True)
@@ -109,7 +103,7 @@ class Bench:
             fit.run(folder, on_epoch, quiet=True)
             run = Run(folder)
             model = run.load_model(self.device, self.extension)
-            scores = {metric: judge.score(model, metric) for metric in judge.metrics}
+            scores = {metric: scorer.score(model, metric) for metric in scorer.metrics}
             training = sum(epoch["seconds"] for epoch in run.metrics())
             trial = Trial(
                 run=str(folder),
@@ -122,33 +116,27 @@ class Bench:
         return trial
 
 
-class Judge:
+class TrialScorer:
     """Scores a head on val, or on held-out train photos where there is no val. It is never shown a test split."""
 
     def __init__(self, cache: Cache, fit: Fit, rank_by: str) -> None:
         rows = val_rows(cache, fit.record.recipe) or fit.held_out
-        self.rows, self.misses = rows.take(rows.has_phrase), unreadable_in_val(cache, fit.record.recipe)
-        if (photos := len(cache.photos_of(self.rows)[0])) < (2 if rank_by == RETRIEVAL else 1):
+        rows = rows.take(rows.has_phrase)
+        if (photos := len(cache.photos_of(rows)[0])) < (2 if rank_by == RETRIEVAL else 1):
             raise ArcaError(f"Trials would be ranked on the phrases of {photos} photos. Add phrases, or a val split.")
-        self.examples = examples_for(fit.record, cache, self.rows, fit.examples.device)
-        has_anchors = isinstance(self.examples, AnchorExamples)
-        self.metrics = [ACCURACY] * bool(self.rows.has_true_box.any()) + [RETRIEVAL] * has_anchors
+        self.val, has_anchors = ValSet(cache, fit.record, rows, fit.examples.device), fit.record.method.HAS_ANCHORS
+        self.metrics = [ACCURACY] * bool(rows.has_true_box.any()) + [RETRIEVAL] * has_anchors
         if rank_by not in self.metrics and has_anchors:
             raise ArcaError(f"Ranking by {rank_by} needs val rows with boxes. Rank by {RETRIEVAL}.")
         if rank_by not in self.metrics:
             raise ArcaError(f"PLAED is ranked by {ACCURACY} alone, which needs val rows with annotated boxes.")
 
-    def score(self, model: Head, metric: str) -> float:
-        if metric == RETRIEVAL:
-            assert isinstance(model, Arca)
-            assert isinstance(self.examples, AnchorExamples)
-            return retrieval_score(model, self.examples)
-        right = hits(ground(model, self.examples).boxes_xyxy, self.rows.boxes_xyxy)[self.rows.has_true_box]
-        return percent(np.pad(right, (0, self.misses)))
+    def score(self, head: Head, metric: str) -> float:
+        return head.retrieval_score(self.val.examples) if metric == RETRIEVAL else self.val.accuracy(head)
 
     def digest(self) -> str:
-        boxes = np.nan_to_num(self.rows.boxes_xyxy) * self.rows.has_true_box[:, None]
-        return digest([self.examples.digest(), boxes.tobytes(), str(self.misses)])
+        boxes = np.nan_to_num(self.val.rows.boxes_xyxy) * self.val.rows.has_true_box[:, None]
+        return digest([self.val.examples.digest(), boxes.tobytes(), str(self.val.misses)])
 
 
 def code_of(record: RunRecord) -> str:

@@ -22,7 +22,7 @@ def default_workers(device: torch.device) -> int:
     return min(torch.get_num_threads(), PER_GPU if device.type == "cuda" else MOST_ON_CPU)
 
 
-class Crew(NamedTuple):
+class WorkerPool(NamedTuple):
     """Each of torchrun's ranks, with as many workers."""
 
     ranks: Ranks

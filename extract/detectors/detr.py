@@ -62,5 +62,5 @@ class Detr(DetectorNetwork):
     def _objectness_and_classes(self, logits: Tensor) -> tuple[Tensor, Tensor]:
         if logits.shape[-1] == self.model.config.num_labels:  # a sigmoid for each class
             return logits.sigmoid().max(-1)
-        chances = logits.softmax(-1)[..., :-1]  # the last class is "no object"
-        return chances.sum(-1).clamp(max=1), chances.argmax(-1)
+        probabilities = logits.softmax(-1)[..., :-1]  # the last class is "no object"
+        return probabilities.sum(-1).clamp(max=1), probabilities.argmax(-1)

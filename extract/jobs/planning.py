@@ -64,7 +64,7 @@ def _portions(rows: Sequence[int], sizes: Sequence[Sequence[int]], most_photos: 
     yield portion
 
 
-class Demand(NamedTuple):
+class SpaceEstimate(NamedTuple):
     """What a whole job will store."""
 
     photos: Counter[str]  # by key

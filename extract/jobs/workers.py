@@ -14,12 +14,12 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
-from arca.cache.receipts import Receipts
 from arca.cache.settings import FeatureSettings
+from arca.cache.shard_lists import ShardLists
 from arca.cache.tables import AnchorFeatures
 from arca.cache.writer import CacheWriter
 from arca.extract.jobs.encoder import PhotoEncoder
-from arca.extract.jobs.planning import Demand, Job
+from arca.extract.jobs.planning import Job, SpaceEstimate
 from arca.extract.photos.decoding import UnreadablePhotoError, load_surveyed
 from arca.extract.runtime.machine import Cores, reuse_freed_memory
 from arca.extract.runtime.ranks import Ranks
@@ -40,13 +40,13 @@ class Outcome(NamedTuple):
 
 
 def compute_features(
-    store: CacheWriter | Receipts,
+    store: CacheWriter | ShardLists,
     settings: FeatureSettings,
     jobs: Sequence[Job],
     images: Path,
     device: str,
     ranks: Ranks,
-    demand: Demand | None,
+    estimate: SpaceEstimate | None,
 ) -> dict[str, str]:
     """Store this rank's jobs' features. Returns what is wrong with each photo that could not be decoded, by id."""
     reuse_freed_memory()
@@ -66,10 +66,10 @@ def compute_features(
                 unsaved_photos, unsaved_bytes = unsaved_photos + outcome.photos, unsaved_bytes + outcome.bytes
                 failures |= outcome.failures
                 bar.update(outcome.photos)
-                if outcome.tables and demand:
+                if outcome.tables and estimate:
                     with bar.external_write_mode():  # or its message would run on from the bar
-                        demand.require_space(store.folder, outcome.tables)
-                    demand = None
+                        estimate.require_space(store.folder, outcome.tables)
+                    estimate = None
                 full = unsaved_photos >= SHARD_PHOTOS or unsaved_bytes >= SHARD_BYTES
                 if full or time.perf_counter() - saved_at > SHARD_SECONDS:
                     _save(store, unsaved)
@@ -95,7 +95,7 @@ def _run(job: Job, encoder: PhotoEncoder, folder: Path) -> Outcome:
     )
 
 
-def _save(store: CacheWriter | Receipts, unsaved: list[Outcome]) -> None:
+def _save(store: CacheWriter | ShardLists, unsaved: list[Outcome]) -> None:
     """A shard for each key. Photos that lacked other features go apart, as anchors and experts stand or fall as one."""
     alike = defaultdict(list)
     for outcome in unsaved:

@@ -9,14 +9,11 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache, wraps
 from threading import Event, Thread
-from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 
 import numpy as np
 
 from arca.cache.errors import ArcaError
-
-if TYPE_CHECKING:
-    from torch import Tensor
 
 Value = TypeVar("Value")
 Arguments = ParamSpec("Arguments")
@@ -42,7 +39,7 @@ class Ranks:
         ranks = cls.from_torchrun()
         if ranks.count > 1:
             end_with_parent(os.getppid())
-            ranks._talk(_connect)
+            ranks.communicate(_connect)
         return ranks
 
     @property
@@ -56,19 +53,19 @@ class Ranks:
 
     def from_leader(self, value: Any) -> Any:
         values: list[Any] = [value]
-        self._talk(lambda group: group.broadcast_object_list(values))
+        self.communicate(lambda group: group.broadcast_object_list(values))
         return values[0]
 
     def deal(self, items: Sequence[Value]) -> Sequence[Value]:
         """This rank's part of the leader's items."""
         own: list[Any] = [items]
         parts = [items[rank :: self.count] for rank in range(self.count)] if self.leads else None
-        self._talk(lambda group: group.scatter_object_list(own, parts))
+        self.communicate(lambda group: group.scatter_object_list(own, parts))
         return own[0]
 
     def from_all(self, items: Sequence[Value]) -> list[Value]:
         parts: list[Any] = [items] * self.count
-        self._talk(lambda group: group.all_gather_object(parts, items))
+        self.communicate(lambda group: group.all_gather_object(parts, items))
         return [item for part in parts for item in part]
 
     def share(self, total: int) -> np.ndarray:
@@ -76,32 +73,8 @@ class Ranks:
         size = -(-total // self.count)
         return np.minimum(np.arange(size) + self.rank * size, total - 1)
 
-    def gather(self, own: "Tensor", total: int) -> "Tensor":
-        """The whole batch, from each rank's `share` of it.
-
-        Every rank then computes the same loss, and passes gradients to its own rows only. Those are multiplied by the
-        number of ranks, so that `average` gives the gradients of a single process.
-        """
-        if self.count == 1:
-            return own
-        import torch
-
-        fixed = own.detach().contiguous()
-        parts = [torch.empty_like(fixed) for _ in range(self.count)]
-        self._talk(lambda group: group.all_gather(parts, fixed))
-        parts[self.rank] = fixed + self.count * (own - fixed)
-        return torch.cat(parts)[:total]
-
-    def average(self, gradients: Sequence["Tensor"]) -> None:
-        if self.count > 1:
-            import torch
-
-            flat = torch.cat([each.flatten() for each in gradients]) / self.count
-            self._talk(lambda group: group.all_reduce(flat))
-            for gradient, mean in zip(gradients, flat.split([each.numel() for each in gradients]), strict=True):
-                gradient.copy_(mean.view(gradient.shape))
-
-    def _talk(self, exchange: Callable[[Any], object]) -> None:
+    def communicate(self, exchange: Callable[[Any], object]) -> None:
+        """Call `exchange` with torch.distributed, if there are other ranks."""
         if self.count == 1:
             return
         import torch.distributed as group

@@ -16,7 +16,7 @@ from arca.evaluate import score_splits, sweep
 from arca.evaluate.labels.csv_files import write_csv
 from arca.evaluate.sweeps import workers
 from arca.evaluate.sweeps.space import Range, parse_space
-from arca.evaluate.sweeps.trials import Judge
+from arca.evaluate.sweeps.trials import TrialScorer
 from arca.train import fit, loop
 from arca.train.runs import Run
 
@@ -131,7 +131,7 @@ def test_a_search_prunes_and_resumes(scene_cache, tmp_path, epochs_trained, monk
     vary = {"learning_rate": Range(1e-6, 3e-2), "prototypes": Range(2, 9), "contrast": ["bag", "best"]}
     options = {"out": tmp_path, "vary": vary, "trials": 8, **QUICK, "epochs": 4}
     ever_worse = itertools.count(99, -1)
-    monkeypatch.setattr(Judge, "score", lambda *_: next(ever_worse))
+    monkeypatch.setattr(TrialScorer, "score", lambda *_: next(ever_worse))
 
     def interrupt(run, history):
         if len(epochs_trained) == 6:

@@ -18,7 +18,7 @@ def gradients(case, rows, ranks):
     recipe = RECIPES[case["recipe"]].changed(case["settings"] | {"dropout": 0, "max_gradient_norm": 1e9})
     fit = Fit(Cache(case["cache"]), recipe, None, torch.device("cpu"), images=case.get("images"))
     trainer, random = Trainer(fit.model.train(), fit.examples, ranks), np.random.default_rng(0)
-    trainer.learn(*fit.examples.step(fit.examples.draw(np.array(rows), random), random, ranks), epochs_done=0.5)
+    trainer.learn(*fit.examples.step(fit.examples.sample(np.array(rows), random), random, ranks), epochs_done=0.5)
     return {name: each.grad for name, each in fit.model.named_parameters() if each.grad is not None}
 
 

@@ -18,7 +18,6 @@ from arca.extract.runtime.ranks import ALONE
 from arca.train import fit as fit_command
 from arca.train.data import columns
 from arca.train.fitting import Fit
-from arca.train.heads import losses
 from arca.train.recipes import RECIPES
 
 META = torch.device("meta")
@@ -29,8 +28,8 @@ def test_a_step_stays_on_its_device_and_waits_for_no_value(recipe, scene_cache, 
     monkeypatch.setattr(torch, "autocast", lambda *_, **__: nullcontext())  # it does not know this device
     fit = Fit(Cache(grid_cache if recipe == "plaed" else scene_cache), RECIPES[recipe], None, META)
     random, model = np.random.default_rng(0), fit.model.to(META)
-    step = fit.examples.step(fit.examples.draw(np.arange(8), random), random, ALONE)
-    sum(losses(model, *step, ALONE, 0.5).values()).backward()
+    step = fit.examples.step(fit.examples.sample(np.arange(8), random), random, ALONE)
+    sum(model.losses(*step, ALONE, 0.5).values()).backward()
     assert all(parameter.grad.is_meta for parameter in model.parameters())
 
 

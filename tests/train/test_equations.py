@@ -47,7 +47,7 @@ def build(scene_cache, experts=2, **settings):
 )
 def test_loss_and_gradients(scene_cache, contrast, joint, experts):
     model, examples = build(scene_cache, experts, contrast=contrast, joint_contrast=joint, consistency_top_k=2)
-    batch = examples.batch(examples.draw(ROWS))
+    batch = examples.batch(examples.sample(ROWS))
     terms = arca_losses(model, model(batch), batch)
     fast, reference = sum(terms.values()), printed.loss(model, examples, ROWS)
 
@@ -65,7 +65,7 @@ def test_loss_and_gradients(scene_cache, contrast, joint, experts):
 @torch.no_grad()
 def test_similarities_and_inference(scene_cache):
     model, examples = build(scene_cache, inference_top_k=2)
-    batch = examples.batch(examples.draw(ROWS))
+    batch = examples.batch(examples.sample(ROWS))
     own = model(batch).photos(batch.own_photo).photo_by_photo()
     scores = anchor_scores(own, model.recipe)
     for place, row in enumerate(ROWS):
@@ -78,7 +78,7 @@ def test_similarities_and_inference(scene_cache):
 @torch.no_grad()
 def test_with_our_additions_all_ways_of_scoring_agree(scene_cache):
     model, examples = build(scene_cache, **RECIPES["default"].settings())
-    batch = examples.batch(examples.draw(np.arange(8)))  # two phrases for each photo
+    batch = examples.batch(examples.sample(np.arange(8)))  # two phrases for each photo
     encoding = model(batch)
     expected = encoding.across().within(batch.own_photo)
     assert_close(encoding.photo_by_photo(), expected, atol=1e-4, rtol=0)
@@ -87,7 +87,7 @@ def test_with_our_additions_all_ways_of_scoring_agree(scene_cache):
 
 def test_the_prior_alone_decides_when_the_phrase_says_nothing(scene_cache):
     model, examples = build(scene_cache, prior=True)
-    batch = examples.batch(examples.draw(np.array([0])))
+    batch = examples.batch(examples.sample(np.array([0])))
     batch.scenes.objectness[0] = torch.tensor([1, 0.5, 0.25, 1])
     silent = model(batch)._replace(sentences=torch.zeros(1, 32), subjects=torch.zeros(1, 32))
     corners = batch.scenes.boxes_xyxy[0]
@@ -106,7 +106,7 @@ def test_relation_features_in_full():
 
 def test_a_batch_holds_each_photo_once_and_little_padding(scene_cache):
     examples = build(scene_cache)[1]
-    batch = examples.batch(examples.draw(np.arange(64)))
+    batch = examples.batch(examples.sample(np.arange(64)))
     assert len(batch.scenes.anchors) == 32
     assert 0 <= len(batch.phrases.slots) - batch.phrases.mask.sum() < TOKEN_MULTIPLE
 
@@ -138,7 +138,7 @@ def test_dropout_drops_its_share_of_every_column_and_keeps_the_mean(share):
 @pytest.mark.parametrize("limit", [0.01, 1e6])
 def test_gradients_are_clipped_as_by_torchs_own_function(scene_cache, limit):
     model, examples = build(scene_cache, max_gradient_norm=limit)
-    batch, reference = examples.batch(examples.draw(ROWS)), deepcopy(model)
+    batch, reference = examples.batch(examples.sample(ROWS)), deepcopy(model)
     with fast_precision(examples.device):
         terms = arca_losses(reference, reference(batch), batch)
     sum(terms.values()).backward()

@@ -121,7 +121,7 @@ def test_a_batchs_pictures_phrases_and_boxes_change_together(project, text, vari
         row |= {"text": text, "bbox": [10, 10, 30, 20]}
     recipe, random = RECIPES["plaed-paper"].changed(TINY_TUNING), np.random.default_rng(0)
     examples = Fit(Cache(project.extract_grids()), recipe, None, CPU, images=project.photos).examples
-    batch, targets = examples.step(examples.draw(np.arange(8)), random, ALONE)
+    batch, targets = examples.step(examples.sample(np.arange(8)), random, ALONE)
     for photo, words, box in zip(batch.own_photo, batch.phrases, targets.boxes_xyxy, strict=True):
         red = batch.pictures[photo].getchannel("R").point(lambda value: value > 127).getbbox()
         assert red == pytest.approx((64 * box).tolist(), abs=1)

@@ -20,7 +20,7 @@ from arca.train.fitting import Fit
 from arca.train.model.plaed import losses
 from arca.train.model.plaed.batches import Targets
 from arca.train.model.plaed.focus import commit
-from arca.train.model.plaed.head import Guesses
+from arca.train.model.plaed.head import PlaedOutput
 from arca.train.recipes import RECIPES
 from arca.train.runs import Run
 
@@ -75,7 +75,7 @@ def test_each_part_can_be_switched_off(grid_cache, tmp_path, change):
 def test_every_weight_gets_a_gradient_and_padding_takes_no_part(grid_cache, tmp_path):
     run, cache = Run(fit_plaed(grid_cache, tmp_path)), Cache(grid_cache)
     model, examples = run.load_model(CPU), examples_for(run.record, cache, cache.expressions, CPU)
-    alone, padded = (model(examples.batch(examples.draw(np.array(rows)))) for rows in ([0], [0, 5]))
+    alone, padded = (model(examples.batch(examples.sample(np.array(rows)))) for rows in ([0], [0, 5]))
     torch.testing.assert_close(alone.boxes_xyxy[0], padded.boxes_xyxy[0])
 
     (padded.boxes_xyxy.sum() + padded.confidence.sum()).backward()
@@ -85,16 +85,16 @@ def test_every_weight_gets_a_gradient_and_padding_takes_no_part(grid_cache, tmp_
 def test_the_box_loss_is_5_l1_and_2_giou():
     true_xyxy = torch.tensor([[0.1, 0.1, 0.5, 0.3], [0.6, 0.6, 0.8, 1.0]])
     guessed = torch.tensor([[0.2, 0.1, 0.4, 0.3], [0.1, 0.1, 0.3, 0.3]])
-    guesses, recipe = Guesses(guessed, torch.zeros(2), None, None), RECIPES["plaed-paper"]
+    output, recipe = PlaedOutput(guessed, torch.zeros(2), None, None), RECIPES["plaed-paper"]
     giou = generalized_box_iou(guessed, true_xyxy).diagonal()
-    terms = losses.plaed_losses(guesses, Targets(true_xyxy, torch.ones(2)), recipe, progress=0)
+    terms = losses.plaed_losses(output, Targets(true_xyxy, torch.ones(2)), recipe, progress=0)
     assert terms["l1"].item() == pytest.approx(5 * (0.2 + 1.3) / 2)
     assert terms["giou"].item() == pytest.approx(2 * (1 - giou).mean().item())
 
     # IoUs of 0.5 and 0 weigh 1.5 and 2 at the end, and labels count by their scores.
-    late = losses.plaed_losses(guesses, Targets(true_xyxy, torch.ones(2)), recipe, progress=1)
+    late = losses.plaed_losses(output, Targets(true_xyxy, torch.ones(2)), recipe, progress=1)
     assert late["l1"].item() == pytest.approx(5 * (1.5 * 0.2 + 2 * 1.3) / 3.5)
-    doubted = losses.plaed_losses(guesses, Targets(true_xyxy, torch.tensor([1.8, 0.2])), recipe, progress=0)
+    doubted = losses.plaed_losses(output, Targets(true_xyxy, torch.tensor([1.8, 0.2])), recipe, progress=0)
     assert doubted["l1"].item() == pytest.approx(5 * (0.9 * 0.2 + 0.1 * 1.3))
 
 
@@ -127,7 +127,7 @@ def test_a_batchs_targets_are_the_labels_by_their_scores_and_then_the_made_phras
     lines = (json.dumps(row | {"score": score}) + "\n" for row, score in zip(given, (0.1, 0.3), strict=True))
     (labels := tmp_path / "labels.jsonl").write_text("".join(lines))
     examples, random = Fit(Cache(grid_cache), RECIPES["plaed"], None, CPU, labels).examples, np.random.default_rng(0)
-    draw = examples.draw(np.array([2, 0]), random)
+    draw = examples.sample(np.array([2, 0]), random)
     batch, targets = examples.step(draw, random, ALONE)
     made = [some[photo].boxes_xyxy[anchor] for photo, anchor in zip([1] * 4 + [0] * 4, draw.made_anchors, strict=True)]
     np.testing.assert_allclose(

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -21,10 +21,20 @@ from arca.train.made_phrases import Speaker
 MADE = -1
 
 
-class Material(NamedTuple):
-    """Rows with what the frozen models gave for them, whether from a cache or just now."""
+class InputWidths(NamedTuple):
+    """The number of channels that each frozen model gives."""
 
-    rows: Expressions
+    words: int
+    anchors: int
+    experts: tuple[int, ...]
+
+
+class EncodedRows(NamedTuple):
+    """Phrases and photos with what the frozen models gave for them, whether from a cache or just now."""
+
+    texts: np.ndarray  # [B]
+    tokens: np.ndarray  # [B, L]
+    subject_spans: np.ndarray  # [B, 2]
     photo_of_row: np.ndarray  # [B] rows of `photos`, `anchors` and `experts`
     photos: Photos
     words: Words
@@ -42,7 +52,9 @@ class Material(NamedTuple):
         if images:
             require_present(photos, images)
         return cls(
-            rows=rows,
+            texts=rows.texts,
+            tokens=rows.tokens,
+            subject_spans=rows.subject_spans,
             photo_of_row=photo_of_row,
             photos=photos,
             words=cache.words,
@@ -53,7 +65,7 @@ class Material(NamedTuple):
         )
 
 
-class Draw(NamedTuple):
+class Sample(NamedTuple):
     """A batch before any feature is read: the given phrases, then those that were made, photo by photo."""
 
     photos: np.ndarray  # [P] each once, however many phrases it has
@@ -70,7 +82,9 @@ class Draw(NamedTuple):
 
 @dataclass(frozen=True)
 class Examples(ABC):
-    """Indices stay on the host, so making a batch needs no answer from the device."""
+    """The rows from which batches are made. Indices stay on the host, so a batch never waits for the device."""
+
+    ROWS_AT_ONCE: ClassVar[int] = 128  # in prediction
 
     tokens: np.ndarray  # [B, L]
     subject_spans: np.ndarray  # [B, 2]
@@ -82,15 +96,15 @@ class Examples(ABC):
     speaker: Speaker | None = field(default=None, kw_only=True)
 
     @staticmethod
-    def shared_fields(material: Material, device: torch.device) -> dict[str, Any]:
+    def shared_fields(encoded: EncodedRows, device: torch.device) -> dict[str, Any]:
         return {
-            "tokens": material.rows.tokens,
-            "subject_spans": material.rows.subject_spans,
-            "photos": material.photo_of_row,
-            "photo_ids": material.photos.ids,
-            "photo_sizes": material.photos.sizes,
-            "words": material.words.words,
-            "word_vectors": torch.tensor(material.words.vectors, device=device),
+            "tokens": encoded.tokens,
+            "subject_spans": encoded.subject_spans,
+            "photos": encoded.photo_of_row,
+            "photo_ids": encoded.photos.ids,
+            "photo_sizes": encoded.photos.sizes,
+            "words": encoded.words.words,
+            "word_vectors": torch.tensor(encoded.words.vectors, device=device),
         }
 
     def __len__(self) -> int:
@@ -101,31 +115,36 @@ class Examples(ABC):
         return self.word_vectors.device
 
     @property
+    def widths(self) -> InputWidths | None:
+        """None where the head runs the frozen models itself."""
+        return None
+
+    @property
     @abstractmethod
     def waits_for_files(self) -> bool:
         """Whether making a batch reads from a disk or a network."""
 
     @abstractmethod
-    def step(self, draw: Draw, random: np.random.Generator, ranks: Ranks) -> tuple[Any, Any]:
+    def step(self, sample: Sample, random: np.random.Generator, ranks: Ranks) -> tuple[Any, Any]:
         """The model's input for this rank's share of a batch, and what the losses need of the whole batch."""
 
     @abstractmethod
     def supervision(self) -> list[np.ndarray]:
         """All that training is told beyond the phrases."""
 
-    def draw(self, rows: np.ndarray, random: np.random.Generator | None = None) -> Draw:
+    def sample(self, rows: np.ndarray, random: np.random.Generator | None = None) -> Sample:
         """A row without a phrase brings its photo alone. With `random`, the speaker adds its phrases."""
         first_rows, own_photo = distinct(self.photos[rows])
         photos, has_phrase = self.photos[rows[first_rows]], self.tokens[rows, 0] != PADDING
         rows = rows[has_phrase]
         if not (self.speaker and random):
-            return Draw(photos, rows, own_photo[has_phrase], self.tokens[rows], self.subject_spans[rows], None)
+            return Sample(photos, rows, own_photo[has_phrase], self.tokens[rows], self.subject_spans[rows], None)
         made, their_photos = self.speaker.speak(photos, random), np.arange(len(photos)).repeat(self.speaker.per_photo)
         width = max(self.tokens.shape[1], made.tokens.shape[1])
         given = rows, own_photo[has_phrase], _padded(self.tokens[rows], width), self.subject_spans[rows]
         more = np.full(len(their_photos), MADE), their_photos, _padded(made.tokens, width), made.subject_spans
         rows, own_photo, tokens, spans = map(np.concatenate, zip(given, more, strict=True))
-        return Draw(photos, rows, own_photo, tokens, spans, made.anchors)
+        return Sample(photos, rows, own_photo, tokens, spans, made.anchors)
 
     def digest(self) -> str:
         """Identifies the rows, whatever else their cache holds."""

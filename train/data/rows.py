@@ -6,11 +6,10 @@ import math
 import numpy as np
 
 from arca.cache import ArcaError, Cache
-from arca.cache.boxes import hits
 from arca.cache.files import digest
-from arca.cache.tables import TRAIN, VAL, Anchors, Expressions
+from arca.cache.tables import TRAIN, VAL, Expressions
 from arca.extract.photos.fingerprints import find_copies
-from arca.train.recipes import ArcaRecipe, Recipe
+from arca.train.recipes import Recipe
 
 logger = logging.getLogger(__name__)
 
@@ -38,21 +37,6 @@ def val_rows(cache: Cache, recipe: Recipe) -> Expressions:
     """Of the data sets that the recipe trains on."""
     rows = cache.select(datasets=recipe.datasets)
     return rows.take(rows.splits == VAL)
-
-
-def right_anchors(
-    cache: Cache, rows: Expressions, anchors: Anchors, recipe: ArcaRecipe
-) -> tuple[np.ndarray | None, int]:
-    """[B, K], true where an anchor matches the box of a row drawn for `box_budget`, and the number of those rows."""
-    if not recipe.box_budget:
-        return None, 0
-    drawn = np.random.default_rng(recipe.seed).permutation(np.flatnonzero(rows.has_true_box))[: recipe.box_budget]
-    if not drawn.size:
-        raise ArcaError(f"box_budget is {recipe.box_budget}, but no train row of {cache.path} has an annotated box.")
-    photo_of_row = cache.photos_of(rows)[1]
-    right = np.zeros((len(rows), cache.settings.detector.top_k), bool)
-    right[drawn] = hits(anchors.boxes_xyxy[photo_of_row[drawn]], rows.boxes_xyxy[drawn, None])
-    return right, len(drawn)
 
 
 def _without_leaks(cache: Cache, rows: Expressions, all_splits: Expressions) -> Expressions:

@@ -1,6 +1,6 @@
 """ARCA's batches. No annotated box comes this far unless `box_budget` asks."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -11,8 +11,16 @@ from torch import Tensor
 from arca.cache.tables import PADDING, Anchors, subject_mask
 from arca.extract.runtime.ranks import Ranks
 from arca.train.data.columns import Columns, send
-from arca.train.data.examples import Draw, Examples, Material
+from arca.train.data.examples import EncodedRows, Examples, InputWidths, Sample
 from arca.train.model.arca.packing import pack, share_rows
+from arca.train.recipes import ArcaRecipe
+
+
+class SharedRows(NamedTuple):
+    """A grid in which short phrases share rows, so that attention computes little for padding."""
+
+    positions: Tensor  # [T] each token's place in the flattened grid
+    phrase_ids: Tensor  # [rows, L] the phrase whose token is in each place
 
 
 class Phrases(NamedTuple):
@@ -21,8 +29,7 @@ class Phrases(NamedTuple):
     vectors: Tensor  # [T, C] frozen word vectors
     trained_words: Tensor  # [T] rows of the run's own vocabulary; PADDING for other words
     slots: Tensor  # [T] each token's place in the flattened [B, L] grid
-    seats: Tensor  # [T] its place in the flattened `owners`
-    owners: Tensor  # [rows, L] whose token is in each seat of a grid in which phrases share rows
+    shared_rows: SharedRows | None  # for a recipe with attention layers
     step_sizes: Tensor  # [L] how many tokens are first, second and so on; stays on the host
     mask: Tensor  # [B, L] true at real tokens
     subject_mask: Tensor  # [B, L] true within the subject
@@ -47,31 +54,36 @@ class Batch(NamedTuple):
     right_anchors: Tensor | None = None  # [B, K] true at anchors that match the row's box, if it is in the budget
 
 
-class InputWidths(NamedTuple):
-    words: int
-    anchors: int
-    experts: tuple[int, ...]
-
-
 @dataclass(frozen=True)
 class AnchorExamples(Examples):
     detections: Anchors  # of the P photos, on the host
     features: Columns  # `Scenes`' fields, with the experts last
     trained_words: Tensor  # [V]
-    right_anchors: np.ndarray | None = None  # [B, K]
+    right_anchors: np.ndarray | None  # [B, K]
+    has_attention: bool
 
     @classmethod
-    def of(cls, material: Material, trained_words: Mapping[str, int], device: torch.device) -> Self:
-        """`trained_words` numbers the words whose vectors the run trains, if any."""
-        anchors = material.anchors
+    def of(
+        cls,
+        encoded: EncodedRows,
+        recipe: ArcaRecipe,
+        vocabulary: Sequence[str],
+        device: torch.device,
+        right_anchors: np.ndarray | None = None,
+    ) -> Self:
+        """`vocabulary` has the words whose vectors the run trains, if any."""
+        trained_words = {word: number for number, word in enumerate(vocabulary, PADDING + 1)}
+        anchors = encoded.anchors
         assert anchors
-        scenes = anchors.features, anchors.colours, anchors.objectness, anchors.boxes_xyxy, material.photos.sizes
-        numbers = [trained_words.get(word, PADDING) for word in material.words.words.tolist()]
+        scenes = anchors.features, anchors.colours, anchors.objectness, anchors.boxes_xyxy, encoded.photos.sizes
+        numbers = [trained_words.get(word, PADDING) for word in encoded.words.words.tolist()]
         return cls(
-            **cls.shared_fields(material, device),
+            **cls.shared_fields(encoded, device),
             detections=anchors,
-            features=Columns([*scenes, *(expert.features for expert in material.experts)], device),
+            features=Columns([*scenes, *(expert.features for expert in encoded.experts)], device),
             trained_words=torch.tensor(numbers, device=device),
+            right_anchors=right_anchors,
+            has_attention=recipe.attention_layers > 0,
         )
 
     @property
@@ -90,36 +102,34 @@ class AnchorExamples(Examples):
         anchors, colours, objectness, boxes_xyxy, sizes, *experts = self.features.take(photos)
         return Scenes(anchors, experts, colours.flatten(2), objectness, boxes_xyxy, sizes)
 
-    def batch(self, draw: Draw) -> Batch:
+    def batch(self, sample: Sample) -> Batch:
         return Batch(
-            phrases=self._phrases(draw.tokens, draw.subject_spans),
-            scenes=self.scenes(draw.photos),
-            own_photo=self._send(draw.own_photo[: len(draw.given)]),
-            made_anchors=None if draw.made_anchors is None else self._send(draw.made_anchors),
-            right_anchors=None if self.right_anchors is None else self._send(self.right_anchors[draw.given]),
+            phrases=self._phrases(sample.tokens, sample.subject_spans),
+            scenes=self.scenes(sample.photos),
+            own_photo=self._send(sample.own_photo[: len(sample.given)]),
+            made_anchors=None if sample.made_anchors is None else self._send(sample.made_anchors),
+            right_anchors=None if self.right_anchors is None else self._send(self.right_anchors[sample.given]),
         )
 
-    def step(self, draw: Draw, random: np.random.Generator, ranks: Ranks) -> tuple[Batch, Batch]:
+    def step(self, sample: Sample, random: np.random.Generator, ranks: Ranks) -> tuple[Batch, Batch]:
         """The head encodes phrases and photos apart, so a rank's phrases need not be those of its photos."""
-        whole = self.batch(draw)
+        whole = self.batch(sample)
         if ranks.count == 1:
             return whole, whole
-        phrases, photos = ranks.share(len(draw.rows)), ranks.share(len(draw.photos))
-        own_phrases = self._phrases(draw.tokens[phrases], draw.subject_spans[phrases])
-        return whole._replace(phrases=own_phrases, scenes=self.scenes(draw.photos[photos])), whole
+        phrases, photos = ranks.share(len(sample.rows)), ranks.share(len(sample.photos))
+        own_phrases = self._phrases(sample.tokens[phrases], sample.subject_spans[phrases])
+        return whole._replace(phrases=own_phrases, scenes=self.scenes(sample.photos[photos])), whole
 
     def _phrases(self, tokens: np.ndarray, spans: np.ndarray) -> Phrases:
         tokens = tokens[:, (tokens != PADDING).any(0)]
         mask = tokens != PADDING
         slots, step_sizes = pack(mask)
-        seats, owners = share_rows(mask, slots)
         words = self._send(tokens.ravel()[slots])
         return Phrases(
             vectors=self.word_vectors[words],
             trained_words=self.trained_words[words],
             slots=self._send(slots),
-            seats=self._send(seats),
-            owners=self._send(owners),
+            shared_rows=SharedRows(*map(self._send, share_rows(mask, slots))) if self.has_attention else None,
             step_sizes=torch.from_numpy(step_sizes),
             mask=self._send(mask),
             subject_mask=self._send(subject_mask(spans, mask.shape[1])),
@@ -127,7 +137,3 @@ class AnchorExamples(Examples):
 
     def _send(self, array: np.ndarray) -> Tensor:
         return send(array, self.device)
-
-
-def number_words(vocabulary: Sequence[str]) -> dict[str, int]:
-    return {word: number for number, word in enumerate(vocabulary, PADDING + 1)}

@@ -1,26 +1,39 @@
 """The whole head: from a batch to the vectors whose similarities the losses and inference read."""
 
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
-from arca.train.extensions import Extension
-from arca.train.model.arca.batches import Batch, InputWidths, Scenes
+from arca.extract.runtime.ranks import Ranks
+from arca.train.data.examples import InputWidths, Sample, in_batches
+from arca.train.model.arca.batches import AnchorExamples, Batch, Scenes
 from arca.train.model.arca.cues import BoxCue, ColourCue, log_prior
 from arca.train.model.arca.enhancer import AttributeEnhancer
+from arca.train.model.arca.losses import arca_losses
+from arca.train.model.arca.prediction import RankedAnchors, rank_anchors, retrieval_score
 from arca.train.model.arca.relations import RelationEncoder, pair_geometry
 from arca.train.model.arca.routing import DynamicRouting
 from arca.train.model.arca.similarities import Encoding
 from arca.train.model.arca.text import TextEncoder
+from arca.train.model.interface import Head
 from arca.train.recipes import ArcaRecipe
 
+if TYPE_CHECKING:
+    from arca.train.extensions import Extension
 
-class Arca(nn.Module):
+
+class Arca(Head):
+    recipe: ArcaRecipe
+
     def __init__(
         self,
         recipe: ArcaRecipe,
         widths: InputWidths,
         vocabulary_size: int = 0,
-        extension: type[Extension] | None = None,
+        extension: "type[Extension] | None" = None,
     ) -> None:
         super().__init__()
         self.recipe, self.widths, width = recipe, widths, recipe.width
@@ -39,7 +52,8 @@ class Arca(nn.Module):
         anchors = self.enhancer(routed) if self.enhancer else routed
         relations = self.relations(routed, pair_geometry(scenes.boxes_xyxy, scenes.sizes)) if self.relations else None
 
-        sentences, subjects = (vector / recipe.width**0.5 for vector in self.text(batch.phrases))
+        tau = recipe.width**0.5  # τ, the temperature of Eq. 9 and 10
+        sentences, subjects = (vector / tau for vector in self.text(batch.phrases))
         if recipe.attribute_text == "sentence" or not relations:  # the latter is the paper's flat alignment
             subjects = sentences
         if recipe.cosine_scale:
@@ -47,6 +61,26 @@ class Arca(nn.Module):
         return Encoding(sentences, subjects, anchors, relations, log_prior(scenes) if recipe.prior else None)
 
     def route(self, scenes: Scenes) -> Tensor:
-        """ã [P, K, D]"""
+        """The routed anchors ã [P, K, D] of Eq. 1, with our cues added."""
         routed = sum((cue(scenes) for cue in self.cues), start=self.routing(scenes.anchors, scenes.experts))
         return self.extension.anchors(routed, scenes) if self.extension else routed
+
+    def losses(self, share: Batch, whole: Batch, ranks: Ranks, progress: float) -> dict[str, Tensor]:
+        encoding = self(share).gathered(ranks, len(whole.phrases.mask), len(whole.scenes.sizes))
+        return arca_losses(self, encoding, whole)
+
+    def predict(self, examples: AnchorExamples, sample: Sample) -> RankedAnchors:
+        batch, anchors, photos = examples.batch(sample), examples.detections, sample.photos[sample.own_photo]
+        own = self(batch).photos(batch.own_photo).photo_by_photo()
+        return rank_anchors(own, anchors.boxes_xyxy[photos], anchors.classes[photos], self.recipe)
+
+    def retrieval_score(self, examples: AnchorExamples) -> float:
+        return retrieval_score(self, examples, self.recipe)
+
+    @torch.inference_mode()
+    def prototype_weights(self, examples: AnchorExamples, photos: np.ndarray) -> np.ndarray | None:
+        """These are Eq. 5's γ."""
+        if not self.enhancer:
+            return None
+        batches = map(examples.scenes, in_batches(photos, 256))
+        return torch.cat([self.enhancer.weights(self.route(scenes)) for scenes in batches]).cpu().numpy()

@@ -1,18 +1,22 @@
 """ARCA's four losses, Eq. 7 and 9 to 12, and ours for phrases whose anchor is known."""
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor, nn
 
 from arca.train.model.arca.batches import Batch
-from arca.train.model.arca.head import Arca
 from arca.train.model.arca.inference import fused_scores, relation_similarity
 from arca.train.model.arca.similarities import Encoding
 from arca.train.recipes import ArcaRecipe
 
+if TYPE_CHECKING:
+    from arca.train.model.arca.head import Arca
+
 NEGATIVES_PER_PHOTO = 2
 
 
-def arca_losses(model: Arca, encoding: Encoding, batch: Batch) -> dict[str, Tensor]:
+def arca_losses(model: "Arca", encoding: Encoding, batch: Batch) -> dict[str, Tensor]:
     """The weighted terms whose sum is the loss. With the paper's recipe, that is Eq. 12."""
     recipe, given = model.recipe, len(batch.own_photo)
     terms = _of_given_phrases(encoding.phrases(slice(given)), batch, recipe) if given else {}

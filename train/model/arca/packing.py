@@ -5,7 +5,7 @@ from collections import deque
 import numpy as np
 
 TOKEN_MULTIPLE = 16
-NOBODY = -1
+EMPTY = -1
 
 
 def pack(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -21,17 +21,17 @@ def pack(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def share_rows(mask: np.ndarray, slots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The `seats` and `owners` of `Phrases`. A row takes the longest phrase left, then the shortest that fit."""
+    """Lay out the fields of `SharedRows`. A row takes the longest phrase left, then the shortest that fit."""
     width = mask.shape[1]
     phrases, steps = np.divmod(slots, width)
     lengths = np.bincount(phrases)
-    waiting, starts, seat = deque(np.argsort(lengths, kind="stable").tolist()), np.zeros_like(lengths), 0
+    waiting, starts, position = deque(np.argsort(lengths, kind="stable").tolist()), np.zeros_like(lengths), 0
     while waiting:
-        if lengths[waiting[0]] <= (room := -seat % width):
+        if lengths[waiting[0]] <= (room := -position % width):
             phrase = waiting.popleft()
         else:
-            phrase, seat = waiting.pop(), seat + room
-        starts[phrase], seat = seat, seat + int(lengths[phrase])
-    seats, owners = starts[phrases] + steps, np.full((-(-seat // width), width), NOBODY)
-    owners.flat[seats] = np.where(mask.flat[slots], phrases, NOBODY)
-    return seats, owners
+            phrase, position = waiting.pop(), position + room
+        starts[phrase], position = position, position + int(lengths[phrase])
+    positions, phrase_ids = starts[phrases] + steps, np.full((-(-position // width), width), EMPTY)
+    phrase_ids.flat[positions] = np.where(mask.flat[slots], phrases, EMPTY)
+    return positions, phrase_ids

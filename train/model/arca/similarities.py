@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from arca.extract.runtime.ranks import Ranks
+from arca.train.gradients import gather
 from arca.train.model.arca.relations import Relations
 
 
@@ -38,13 +39,13 @@ class Encoding(NamedTuple):
 
     def gathered(self, ranks: Ranks, phrases: int, photos: int) -> Self:
         """That of the whole batch, so that a phrase's negatives come from all ranks."""
-        sentences, subjects = (ranks.gather(each, phrases) for each in (self.sentences, self.subjects))
+        sentences, subjects = (gather(ranks, each, phrases) for each in (self.sentences, self.subjects))
         relations = self.relations
         if relations:
-            hidden, strength = ranks.gather(relations.hidden, photos), ranks.gather(relations.strength, photos)
+            hidden, strength = gather(ranks, relations.hidden, photos), gather(ranks, relations.strength, photos)
             relations = Relations(hidden, strength, relations.output)
-        log_prior = None if self.log_prior is None else ranks.gather(self.log_prior, photos)
-        return type(self)(sentences, subjects, ranks.gather(self.anchors, photos), relations, log_prior)
+        log_prior = None if self.log_prior is None else gather(ranks, self.log_prior, photos)
+        return type(self)(sentences, subjects, gather(ranks, self.anchors, photos), relations, log_prior)
 
     def across(self) -> Similarities:
         """[B, P, ...]: of every phrase with every photo."""

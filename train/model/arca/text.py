@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from arca.cache.tables import PADDING
-from arca.train.model.arca.batches import Phrases
+from arca.train.model.arca.batches import Phrases, SharedRows
 from arca.train.model.arca.lstm import Lstm
 from arca.train.model.layers import Dropout, mlp, standardise
 from arca.train.recipes import ArcaRecipe
@@ -25,14 +25,14 @@ class SelfAttention(nn.Module):
         self.feed_forward = nn.Sequential(nn.LayerNorm(width), mlp(width, 4 * width, width))
         self.dropout = Dropout(dropout)
 
-    def forward(self, tokens: Tensor, phrases: Phrases) -> Tensor:
-        projected = _lay_out(self.query_key_value(self.attention_norm(tokens)), phrases.seats, phrases.owners)
+    def forward(self, tokens: Tensor, grid: SharedRows) -> Tensor:
+        projected = _lay_out(self.query_key_value(self.attention_norm(tokens)), grid.positions, grid.phrase_ids)
         query, key, value = projected.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         # Written out: on a CPU the fused kernel's backward pass is seven times slower for sequences this short.
-        are_strangers = phrases.owners[:, None, :, None] != phrases.owners[:, None, None]
-        affinities = (query @ key.mT / key.shape[-1] ** 0.5).masked_fill(are_strangers, -torch.inf)
+        is_other_phrase = grid.phrase_ids[:, None, :, None] != grid.phrase_ids[:, None, None]
+        affinities = (query @ key.mT / key.shape[-1] ** 0.5).masked_fill(is_other_phrase, -torch.inf)
         attended = (affinities.softmax(-1) @ value).transpose(1, 2).reshape(-1, tokens.shape[1])
-        tokens = tokens + self.dropout(self.attention_output(attended.index_select(0, phrases.seats)))
+        tokens = tokens + self.dropout(self.attention_output(attended.index_select(0, grid.positions)))
         return tokens + self.dropout(self.feed_forward(tokens))
 
 
@@ -58,7 +58,7 @@ class TextEncoder(nn.Module):
             e = e + nn.functional.embedding(phrases.trained_words, self.word_offsets, PADDING)
         z = self.lstm.states(self.dropout(e), phrases.step_sizes).to(e.dtype)  # Eq. 2
         for layer in self.layers:
-            z = layer(z, phrases)  # Eq. 3
+            z = layer(z, phrases.shared_rows)  # Eq. 3
         z = self.norm(z)
         affinities, states = (_lay_out(each, phrases.slots, phrases.mask) for each in (self.pooling(z), z))
         beta = affinities[..., 0].masked_fill(~phrases.mask, -torch.inf).softmax(1, z.dtype)  # Eq. 4

@@ -12,7 +12,7 @@ from arca.extract import experts
 from arca.extract.experts.base import in_cells
 from arca.extract.runtime.network import Network
 from arca.extract.text.language_model import LanguageModel
-from arca.train.model.arca.batches import InputWidths
+from arca.train.data.examples import InputWidths
 from arca.train.recipes import PlaedRecipe
 
 

@@ -15,12 +15,11 @@ from arca.cache.tables import PADDING, Grids, distinct, phrase_id, strings
 from arca.extract.runtime.ranks import Ranks
 from arca.extract.text.tokens import split_words
 from arca.train.data.columns import Columns, send
-from arca.train.data.examples import MADE, Draw, Examples, Material
-from arca.train.model.arca.batches import InputWidths
+from arca.train.data.examples import MADE, EncodedRows, Examples, InputWidths, Sample
 from arca.train.model.plaed.augmentation import WHOLE, View, augment
 from arca.train.recipes import PlaedRecipe
 
-Words = Sequence[str]
+Phrase = Sequence[str]
 
 
 class GridBatch(NamedTuple):
@@ -33,7 +32,16 @@ class GridBatch(NamedTuple):
     states: Any = None  # [B, 1 + L, C]
     # For the backbones
     pictures: Sequence[Image.Image] = ()  # P, all of one size
-    phrases: Sequence[Words] = ()
+    phrases: Sequence[Phrase] = ()
+
+
+class PlaedOutput(NamedTuple):
+    """What the head gives for a batch. Boxes are fractions of the photo."""
+
+    boxes_xyxy: Tensor  # [B, 4]
+    confidence: Tensor  # [B] from 0 to 1
+    focus: Tensor | None  # [B, G]
+    cell_boxes_xyxy: Tensor | None  # [B, G, 4] the box as each cell sees it
 
 
 class Targets(NamedTuple):
@@ -55,15 +63,15 @@ class GridExamples(Examples):
         return list(self.labels or [])
 
     @abstractmethod
-    def batch(self, draw: Draw) -> GridBatch: ...
+    def batch(self, sample: Sample) -> GridBatch: ...
 
-    def _truth(self, draw: Draw) -> tuple[np.ndarray, np.ndarray]:
+    def _truth(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
         """Each phrase's box as fractions of its photo, and its weight. A made phrase's box is its anchor's."""
         assert self.labels
-        boxes_xyxy, weights = self.labels.boxes_xyxy[draw.rows], self.labels.weights[draw.rows]
-        photos, is_made = draw.photos[draw.own_photo], draw.rows == MADE
-        if self.speaker and draw.made_anchors is not None:
-            boxes_xyxy[is_made] = self.speaker.anchors.boxes_xyxy[photos[is_made], draw.made_anchors]
+        boxes_xyxy, weights = self.labels.boxes_xyxy[sample.rows], self.labels.weights[sample.rows]
+        photos, is_made = sample.photos[sample.own_photo], sample.rows == MADE
+        if self.speaker and sample.made_anchors is not None:
+            boxes_xyxy[is_made] = self.speaker.anchors.boxes_xyxy[photos[is_made], sample.made_anchors]
             weights[is_made] = 1
         return (boxes_xyxy / np.tile(self.photo_sizes[photos], 2)).astype(np.float32), weights
 
@@ -78,20 +86,20 @@ class CachedGrids(GridExamples):
     first_states: np.ndarray  # [B] the row of each phrase's [CLS] in `states`
 
     @classmethod
-    def of(cls, material: Material, recipe: PlaedRecipe, labels: Labels | None, device: torch.device) -> Self:
-        rows = material.rows
-        ids = strings(map(phrase_id, material.words.words[rows.tokens[rows.has_phrase]].tolist()))
+    def of(cls, encoded: EncodedRows, recipe: PlaedRecipe, labels: Labels | None, device: torch.device) -> Self:
+        has_phrase = encoded.tokens[:, 0] != PADDING
+        ids = strings(map(phrase_id, encoded.words.words[encoded.tokens[has_phrase]].tolist()))
         first_rows, numbers = distinct(ids)
-        first_states, channels = np.zeros(len(rows), np.int64), material.words.vectors.shape[1]
+        first_states, channels = np.zeros(len(has_phrase), np.int64), encoded.words.vectors.shape[1]
         states = np.zeros((1, channels), np.float16)  # for photos that came without phrases
         if ids.size:
-            table = material.states(ids[first_rows].tolist())
-            states, first_states[rows.has_phrase] = table.states, np.flatnonzero(table.phrases != "")[numbers]
+            table = encoded.states(ids[first_rows].tolist())
+            states, first_states[has_phrase] = table.states, np.flatnonzero(table.phrases != "")[numbers]
         return cls(
-            **cls.shared_fields(material, device),
+            **cls.shared_fields(encoded, device),
             recipe=recipe,
             labels=labels,
-            grids=Columns([table.cells for table in material.experts if isinstance(table, Grids)], device),
+            grids=Columns([table.cells for table in encoded.experts if isinstance(table, Grids)], device),
             states=Columns([states], device),
             first_states=first_states,
         )
@@ -104,63 +112,67 @@ class CachedGrids(GridExamples):
     def waits_for_files(self) -> bool:
         return self.grids.streams or self.states.streams
 
-    def batch(self, draw: Draw) -> GridBatch:
-        first_phrases, own_photo = distinct(draw.own_photo)
-        tokens, has_states = draw.tokens[:, (draw.tokens != PADDING).any(0)], draw.rows != MADE
+    def batch(self, sample: Sample) -> GridBatch:
+        first_phrases, own_photo = distinct(sample.own_photo)
+        tokens, has_states = sample.tokens[:, (sample.tokens != PADDING).any(0)], sample.rows != MADE
         mask = np.pad(tokens != PADDING, ((0, 0), (1, 0)), constant_values=True)
         phrases, places = np.nonzero(mask & has_states[:, None])
         states = self.word_vectors.new_zeros(*mask.shape, self.word_vectors.shape[1])
-        (found,) = self.states.take(self.first_states[draw.rows[phrases]] + places)
+        (found,) = self.states.take(self.first_states[sample.rows[phrases]] + places)
         states[send(phrases, self.device), send(places, self.device)] = found
         return GridBatch(
             own_photo=send(own_photo, self.device),
             mask=send(mask, self.device),
             word_vectors=self.word_vectors[send(np.ascontiguousarray(tokens), self.device)],
             has_states=send(has_states, self.device),
-            grids=self.grids.take(draw.photos[draw.own_photo[first_phrases]]),
+            grids=self.grids.take(sample.photos[sample.own_photo[first_phrases]]),
             states=states,
         )
 
-    def step(self, draw: Draw, random: np.random.Generator, ranks: Ranks) -> tuple[GridBatch, Targets]:
-        own = ranks.share(len(draw.rows))
-        share = draw._replace(rows=draw.rows[own], own_photo=draw.own_photo[own], tokens=draw.tokens[own])
-        return self.batch(share), self._targets(*self._truth(draw))
+    def step(self, sample: Sample, random: np.random.Generator, ranks: Ranks) -> tuple[GridBatch, Targets]:
+        own = ranks.share(len(sample.rows))
+        share = sample._replace(rows=sample.rows[own], own_photo=sample.own_photo[own], tokens=sample.tokens[own])
+        return self.batch(share), self._targets(*self._truth(sample))
 
 
 @dataclass(frozen=True)
 class LivePhotos(GridExamples):
+    ROWS_AT_ONCE = 16
+
     texts: np.ndarray  # [B]
     open_photo: Callable[[int, int], Image.Image]
     knows_sides: bool = True  # whether the phrases are English, in which we can exchange left and right
 
     @classmethod
-    def of(cls, material: Material, recipe: PlaedRecipe, labels: Labels | None, device: torch.device) -> Self:
-        assert material.open_photo
-        shared = cls.shared_fields(material, device)
-        return cls(**shared, recipe=recipe, labels=labels, texts=material.rows.texts, open_photo=material.open_photo)
+    def of(cls, encoded: EncodedRows, recipe: PlaedRecipe, labels: Labels | None, device: torch.device) -> Self:
+        assert encoded.open_photo
+        shared = cls.shared_fields(encoded, device)
+        return cls(**shared, recipe=recipe, labels=labels, texts=encoded.texts, open_photo=encoded.open_photo)
 
     @property
     def waits_for_files(self) -> bool:
         return True
 
-    def batch(self, draw: Draw) -> GridBatch:
-        return self._batch([(photo, WHOLE) for photo in draw.photos[draw.own_photo].tolist()], self._phrases(draw))
+    def batch(self, sample: Sample) -> GridBatch:
+        return self._batch(
+            [(photo, WHOLE) for photo in sample.photos[sample.own_photo].tolist()], self._phrases(sample)
+        )
 
-    def step(self, draw: Draw, random: np.random.Generator, ranks: Ranks) -> tuple[GridBatch, Targets]:
-        (boxes_xyxy, weights), phrases = self._truth(draw), self._phrases(draw)
+    def step(self, sample: Sample, random: np.random.Generator, ranks: Ranks) -> tuple[GridBatch, Targets]:
+        (boxes_xyxy, weights), phrases = self._truth(sample), self._phrases(sample)
         views = [WHOLE] * len(phrases)
         for row in range(len(phrases)) if self.recipe.augment and self.knows_sides else ():
             views[row], phrases[row], boxes_xyxy[row] = augment(phrases[row], boxes_xyxy[row], random)
-        own, photos = ranks.share(len(phrases)).tolist(), draw.photos[draw.own_photo].tolist()
+        own, photos = ranks.share(len(phrases)).tolist(), sample.photos[sample.own_photo].tolist()
         batch = self._batch([(photos[row], views[row]) for row in own], [phrases[row] for row in own])
         return batch, self._targets(boxes_xyxy, weights)
 
-    def _phrases(self, draw: Draw) -> list[Words]:
-        made = self.words[draw.tokens[draw.rows == MADE]].tolist()
-        texts = [*self.texts[draw.given].tolist(), *map(phrase_id, made)]
+    def _phrases(self, sample: Sample) -> list[Phrase]:
+        made = self.words[sample.tokens[sample.rows == MADE]].tolist()
+        texts = [*self.texts[sample.given].tolist(), *map(phrase_id, made)]
         return [split_words(text)[: self.recipe.max_words] for text in texts]
 
-    def _batch(self, sights: list[tuple[int, View]], phrases: list[Words]) -> GridBatch:
+    def _batch(self, sights: list[tuple[int, View]], phrases: list[Phrase]) -> GridBatch:
         side, numbers = self.recipe.photo_size, {sight: number for number, sight in enumerate(dict.fromkeys(sights))}
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
             pictures = list(pool.map(lambda sight: sight[1].of(self.open_photo(sight[0], side), side), numbers))

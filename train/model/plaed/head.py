@@ -1,33 +1,32 @@
 """The whole model: from a grid and a phrase to a box."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from arca.train.model.arca.batches import InputWidths
+from arca.cache.boxes import fit_into_photo
+from arca.extract.runtime.ranks import Ranks
+from arca.train.data.examples import InputWidths, Sample
+from arca.train.gradients import gather
+from arca.train.model.interface import Head, Predictions
 from arca.train.model.layers import mlp, projection
-from arca.train.model.plaed.batches import GridBatch
+from arca.train.model.plaed.batches import GridBatch, GridExamples, PlaedOutput, Targets
 from arca.train.model.plaed.boost import SemanticsBoost
 from arca.train.model.plaed.decoder import TwoStageDecoder
 from arca.train.model.plaed.focus import Focus, agreement, commit
 from arca.train.model.plaed.gate import SemanticGate
+from arca.train.model.plaed.losses import plaed_losses
 from arca.train.recipes import PlaedRecipe
 
 if TYPE_CHECKING:
     from arca.train.model.plaed.backbones import Backbones
 
 
-class Guesses(NamedTuple):
-    """Boxes are fractions of the photo."""
+class Plaed(Head):
+    recipe: PlaedRecipe
 
-    boxes_xyxy: Tensor  # [B, 4]
-    confidence: Tensor  # [B] from 0 to 1
-    focus: Tensor | None  # [B, G]
-    cell_boxes_xyxy: Tensor | None  # [B, G, 4] the box as each cell sees it
-
-
-class Plaed(nn.Module):
     def __init__(self, recipe: PlaedRecipe, widths: InputWidths, backbones: "Backbones | None" = None) -> None:
         super().__init__()
         self.recipe, self.widths, self.backbones, width = recipe, widths, backbones, recipe.width
@@ -41,7 +40,7 @@ class Plaed(nn.Module):
         self.box_head = nn.Sequential(nn.Linear(width, width), nn.ReLU(), mlp(width, width, 4))
         self.confidence_head = None if recipe.focus else mlp(width, width, 1)
 
-    def forward(self, batch: GridBatch) -> Guesses:
+    def forward(self, batch: GridBatch) -> PlaedOutput:
         grids, states = self.backbones(batch.pictures, batch.phrases) if self.backbones else (batch.grids, batch.states)
         cells, text = self._cells(grids)[batch.own_photo], self._text(states, batch)
         padding = torch.where(batch.mask, 0.0, -torch.inf)
@@ -57,9 +56,26 @@ class Plaed(nn.Module):
         summary = self.decoder.mean_over_words(self.decoder.second_stage(cells, text, bias), padding)
         boxes_xyxy = self._boxes(summary)
         if focus is not None and cell_boxes_xyxy is not None:
-            return Guesses(boxes_xyxy, agreement(focus, cell_boxes_xyxy, boxes_xyxy), focus, cell_boxes_xyxy)
+            return PlaedOutput(boxes_xyxy, agreement(focus, cell_boxes_xyxy, boxes_xyxy), focus, cell_boxes_xyxy)
         assert self.confidence_head
-        return Guesses(boxes_xyxy, self.confidence_head(summary.detach())[:, 0].float().sigmoid(), None, None)
+        return PlaedOutput(boxes_xyxy, self.confidence_head(summary.detach())[:, 0].float().sigmoid(), None, None)
+
+    def losses(self, share: GridBatch, whole: Targets, ranks: Ranks, progress: float) -> dict[str, Tensor]:
+        columns: Any = (None if each is None else gather(ranks, each, len(whole.weights)) for each in self(share))
+        return plaed_losses(PlaedOutput(*columns), whole, self.recipe, progress)
+
+    def predict(self, examples: GridExamples, sample: Sample) -> Predictions:
+        output, sizes = self(examples.batch(sample)), examples.photo_sizes[sample.photos[sample.own_photo]]
+        boxes_xyxy = fit_into_photo(output.boxes_xyxy.cpu().numpy() * np.tile(sizes, 2), sizes)
+        return Predictions(boxes_xyxy[:, None], output.confidence.cpu().numpy()[:, None])
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        own = [each for name, each in self.named_parameters() if not name.startswith("backbones.")]
+        groups = [{"params": own, "share_of_rate": 1.0}]
+        if self.backbones:
+            share = self.recipe.backbone_learning_rate / self.recipe.learning_rate
+            groups.append({"params": list(self.backbones.parameters()), "share_of_rate": share})
+        return groups
 
     def _boxes(self, tokens: Tensor) -> Tensor:
         with torch.autocast(tokens.device.type, enabled=False):  # bfloat16 would move a box's edge by whole pixels

@@ -3,27 +3,26 @@
 from torch import Tensor
 
 from arca.cache.boxes import IOU_THRESHOLD, iou
-from arca.train.model.plaed.batches import Targets
+from arca.train.model.plaed.batches import PlaedOutput, Targets
 from arca.train.model.plaed.focus import middle_cells
-from arca.train.model.plaed.head import Guesses
 from arca.train.recipes import PlaedRecipe
 
 FOCUS_CELLS = 6  # nearest the middle, which learn the box too
 
 
-def plaed_losses(guesses: Guesses, targets: Targets, recipe: PlaedRecipe, progress: float) -> dict[str, Tensor]:
+def plaed_losses(output: PlaedOutput, targets: Targets, recipe: PlaedRecipe, progress: float) -> dict[str, Tensor]:
     """The weighted terms whose sum is the loss. `progress` goes from 0 to 1 during a fit."""
     true_xyxy = targets.boxes_xyxy
-    overlap = iou(guesses.boxes_xyxy.detach(), true_xyxy)
+    overlap = iou(output.boxes_xyxy.detach(), true_xyxy)
     weights = targets.weights * informativeness(overlap, recipe.informative_samples * progress)
-    terms = {name: (weights * term).mean() for name, term in regression(guesses.boxes_xyxy, true_xyxy, recipe).items()}
-    if guesses.focus is None or guesses.cell_boxes_xyxy is None:  # then a head of its own gives the confidence
-        terms["confidence"] = (guesses.confidence - (overlap > IOU_THRESHOLD).float()).square().mean()
+    terms = {name: (weights * term).mean() for name, term in regression(output.boxes_xyxy, true_xyxy, recipe).items()}
+    if output.focus is None or output.cell_boxes_xyxy is None:  # then a head of its own gives the confidence
+        terms["confidence"] = (output.confidence - (overlap > IOU_THRESHOLD).float()).square().mean()
     else:
         middle = middle_cells(true_xyxy, recipe.cells)
-        terms["focus"] = -recipe.cell_weight * (weights * (middle * guesses.focus).sum(1)).mean()
+        terms["focus"] = -recipe.cell_weight * (weights * (middle * output.focus).sum(1)).mean()
         shares, best = middle.topk(min(FOCUS_CELLS, middle.shape[1]))
-        seen = guesses.cell_boxes_xyxy.take_along_dim(best[..., None], 1)
+        seen = output.cell_boxes_xyxy.take_along_dim(best[..., None], 1)
         l1, giou = regression(seen, true_xyxy[:, None], recipe).values()
         terms["cell_boxes"] = recipe.cell_weight * (weights * (shares * (l1 + giou)).sum(1)).mean()
     return terms

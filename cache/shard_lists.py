@@ -15,12 +15,12 @@ from arca.cache.settings import FeatureSettings
 from arca.cache.shards import Shard, ShardFolder
 from arca.cache.tables import Features
 
-RECEIPTS = "receipts"
-RECEIPT = TypeAdapter(dict[str, Shard])
+LISTS_FOLDER = "receipts"
+SHARD_LIST = TypeAdapter(dict[str, Shard])
 
 
 @dataclass(frozen=True)
-class Receipts:
+class ShardLists:
     """Their names tell the settings and the job: a rank may outlive its leader, and write beside the next one."""
 
     shards: ShardFolder
@@ -38,23 +38,25 @@ class Receipts:
 
     def add(self, tables: Mapping[str, Features]) -> None:
         if tables:
-            content = RECEIPT.dump_json({key: self.shards.write(key, table) for key, table in tables.items()})
+            content = SHARD_LIST.dump_json({key: self.shards.write(key, table) for key, table in tables.items()})
             name = f"{self.settings}-{self.job}-{digest([content])[:16]}.json"
-            self.folder.write(f"{RECEIPTS}/{name}", {SINGLE_FILE: content})
+            self.folder.write(f"{LISTS_FOLDER}/{name}", {SINGLE_FILE: content})
 
     def read(self, *, of_any_job: bool) -> dict[str, dict[str, Shard]]:
         """By name. One that is damaged lists nothing."""
-        receipts: dict[str, dict[str, Shard]] = {}
+        shard_lists: dict[str, dict[str, Shard]] = {}
         for name in self.names():
             if name.startswith(f"{self.settings}-{'' if of_any_job else self.job}") and name.endswith(".json"):
-                receipts[name] = {}
+                shard_lists[name] = {}
                 with suppress(KeyError, ValueError):
-                    receipts[name] = RECEIPT.validate_json(self.folder.read(f"{RECEIPTS}/{name}")[SINGLE_FILE])
-        return receipts
+                    shard_lists[name] = SHARD_LIST.validate_json(
+                        self.folder.read(f"{LISTS_FOLDER}/{name}")[SINGLE_FILE]
+                    )
+        return shard_lists
 
     def names(self) -> list[str]:
-        return self.folder.names(RECEIPTS)
+        return self.folder.names(LISTS_FOLDER)
 
     def discard(self, names: Iterable[str]) -> None:
         for name in names:
-            self.folder.remove(f"{RECEIPTS}/{name}")
+            self.folder.remove(f"{LISTS_FOLDER}/{name}")

@@ -6,8 +6,8 @@ import numpy as np
 
 import scenes
 from arca.cache import Cache
-from arca.cache.receipts import Receipts
 from arca.cache.settings import ANCHORS
+from arca.cache.shard_lists import ShardLists
 from arca.cache.writer import CacheWriter
 
 
@@ -18,17 +18,17 @@ def test_a_rank_that_outlives_its_leader_adds_nothing_to_the_next_ones_job(scene
         update={"detector": scenes.SETTINGS.detector.model_copy(update={"size": 9})}
     )
     with CacheWriter.open(tmp_path, scenes.SETTINGS) as dead:
-        dead.receipts.add({ANCHORS: first})
-        Receipts.of_new_job(dead.shards, other_size).add({ANCHORS: second})
+        dead.shard_lists.add({ANCHORS: first})
+        ShardLists.of_new_job(dead.shards, other_size).add({ANCHORS: second})
 
     with CacheWriter.open(tmp_path, scenes.SETTINGS) as writer:
         assert writer.stored_ids[ANCHORS] == set(first.photo_ids)
-        dead.receipts.add({ANCHORS: replace(third, objectness=third.objectness / 2)})
+        dead.shard_lists.add({ANCHORS: replace(third, objectness=third.objectness / 2)})
         writer.add({ANCHORS: second})
-        writer.receipts.add({ANCHORS: third})
+        writer.shard_lists.add({ANCHORS: third})
         writer.add({})
     with CacheWriter.open(tmp_path, scenes.SETTINGS) as writer:
         writer.finish(source.expressions, source.photos, source.words)
 
     np.testing.assert_equal(vars(Cache(tmp_path).anchors(source.photos.ids)), vars(source.anchors(source.photos.ids)))
-    assert (len(list(tmp_path.glob("shards/anchors-*"))), writer.receipts.names()) == (3, [])
+    assert (len(list(tmp_path.glob("shards/anchors-*"))), writer.shard_lists.names()) == (3, [])

@@ -1,0 +1,150 @@
+"""What the loop, scoring and `Grounder` know of a model. ARCA and PLAED each implement `Method` and `Head`."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from arca.cache import Cache
+from arca.cache.settings import FeatureSettings
+from arca.cache.tables import NO_CLASS, Expressions, Table
+from arca.extract.runtime.devices import fast_precision
+from arca.extract.runtime.ranks import Ranks
+from arca.train.data.examples import EncodedRows, Examples, InputWidths, Sample, in_batches
+from arca.train.recipes import Recipe
+
+if TYPE_CHECKING:
+    from arca.train.extensions import Extension
+
+
+@dataclass(frozen=True)
+class Predictions(Table):
+    """A head's candidate boxes for each of B phrases, likeliest first. ARCA has K of them, and PLAED one."""
+
+    candidates_xyxy: np.ndarray  # [B, candidates, 4]
+    probabilities: np.ndarray  # [B, candidates] from 0 to 1
+
+    @property
+    def boxes_xyxy(self) -> np.ndarray:
+        return self.candidates_xyxy[:, 0]
+
+    @property
+    def scores(self) -> np.ndarray:
+        """The probabilities, rounded as users see them."""
+        return self.probabilities.astype(float).round(4)
+
+    @property
+    def best_classes(self) -> np.ndarray:
+        """The detector's class for each row's best candidate."""
+        return np.full(len(self), NO_CLASS)
+
+    def class_names(self, row: int, names: Sequence[str]) -> list[str | None]:
+        """The detector's name for each of a row's candidates, where it has one."""
+        return [None] * self.probabilities.shape[1]
+
+    def partner(self, row: int) -> int | None:
+        """The candidate with which a row's best one has its strongest relation, if the head has relations."""
+        return None
+
+
+class Head(nn.Module, ABC):
+    """The part of a model that is trained."""
+
+    recipe: Any
+    widths: InputWidths
+
+    @abstractmethod
+    def losses(self, share: Any, whole: Any, ranks: Ranks, progress: float) -> dict[str, Tensor]:
+        """The terms of the whole batch's loss, of which this rank computes a `share`. See `Examples.step`."""
+
+    @abstractmethod
+    def predict(self, examples: Any, sample: Sample) -> Predictions: ...
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """The optimiser's groups, each with its `share_of_rate` of the learning rate."""
+        return [{"params": list(self.parameters()), "share_of_rate": 1.0}]
+
+    def retrieval_score(self, examples: Any) -> float:
+        """How well phrases retrieve their own photo, in percent. A method with anchors has this score."""
+        raise NotImplementedError
+
+    def prototype_weights(self, examples: Any, photos: np.ndarray) -> np.ndarray | None:
+        """The [P, K, N] weights that anchors give to attribute prototypes, if the head has those."""
+        return None
+
+
+class Supervision(NamedTuple):
+    """The rows that a fit trains on, and all that it is told beyond their phrases."""
+
+    rows: Expressions
+    targets: Any = None  # in the form that the method's `examples` takes
+    annotated_boxes: int = 0
+    predicted_boxes: int = 0
+
+
+class Method(ABC):
+    """One of the models as a recipe configures it: what it reads, and how its examples and its head are made."""
+
+    HAS_ANCHORS: ClassVar[bool]  # whether it chooses among the detector's boxes
+
+    reads_states = False  # a language model's cached token states
+    photo_side = 0  # at which it reads the photos themselves; 0 if it reads cached features
+
+    def __init__(self, recipe: Any) -> None:
+        self.recipe: Recipe = recipe
+
+    @property
+    def fine_tunes(self) -> bool:
+        return self.photo_side > 0
+
+    def max_words(self, features: FeatureSettings) -> int:
+        """How many of a phrase's words it reads; 0 for all."""
+        return features.text.max_tokens
+
+    def features(self, cache: Cache) -> FeatureSettings:
+        """The cache's settings, with the experts that the head will read."""
+        if self.recipe.experts is None:
+            return cache.settings
+        return cache.settings.with_experts(map(cache.manifest.stored.expert, self.recipe.experts))
+
+    def vocabulary(self, cache: Cache, rows: Expressions) -> list[str]:
+        """The words whose vectors it trains."""
+        return []
+
+    @abstractmethod
+    def require_options(self, has_extension: bool, has_labels: bool) -> None: ...
+
+    @abstractmethod
+    def supervision(self, cache: Cache, rows: Expressions, labels: Path | None) -> Supervision: ...
+
+    @abstractmethod
+    def examples(
+        self, rows: EncodedRows, vocabulary: Sequence[str], device: torch.device, targets: Any = None
+    ) -> Examples: ...
+
+    @abstractmethod
+    def build_head(
+        self,
+        features: FeatureSettings,
+        widths: InputWidths | None,
+        vocabulary_size: int,
+        extension: "type[Extension] | None",
+        device: torch.device,
+    ) -> Head:
+        """Build an untrained head. One that fine-tunes finds its own `widths`."""
+
+
+@torch.inference_mode()
+def ground(head: Head, examples: Examples, *, exact: bool = True) -> Predictions:
+    """Predict for all examples. Exact means float32, whose rounding cannot tip a close call as bfloat16's can."""
+    order = np.argsort(examples.photos, kind="stable")  # so that a photo's phrases share one encoding of it
+    samples = map(examples.sample, in_batches(order, examples.ROWS_AT_ONCE))
+    with nullcontext() if exact else fast_precision(examples.device):
+        parts = [head.predict(examples, sample) for sample in samples]
+    return type(parts[0]).join(parts).take(np.argsort(order))
