@@ -12,7 +12,7 @@ from typing import NamedTuple
 from filelock import FileLock, Timeout
 
 from arca.cache.errors import ArcaError
-from arca.cache.files import PARTIAL, PathLike, is_url, write_durably
+from arca.cache.files import PARTIAL, PathLike, is_url, publish, write_durably
 
 Files = dict[str, bytes]  # by path within an entry
 SINGLE_FILE = "."  # the only path of an entry that is a plain file
@@ -114,12 +114,14 @@ class DiskFolder(Folder):
         return pieces
 
     def write(self, name: str, files: Files) -> None:
+        if SINGLE_FILE in files:
+            publish(self._root / name, files[SINGLE_FILE])
+            return
         try:
             self.remove(name + PARTIAL)
             for path, content in files.items():
                 write_durably(self._root / (name + PARTIAL) / path, content)
-            if SINGLE_FILE not in files:
-                self.remove(name)
+            self.remove(name)
             (self._root / (name + PARTIAL)).replace(self._root / name)
         finally:
             self.remove(name + PARTIAL)

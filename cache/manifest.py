@@ -2,7 +2,8 @@
 
 from pydantic import Field
 
-from arca.cache.records import FolderRecord, Record
+from arca.cache.folder_records import FolderRecord
+from arca.cache.records import Record
 from arca.cache.settings import ExpertSettings, FeatureSettings
 from arca.cache.shards import Shard
 

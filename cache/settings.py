@@ -32,7 +32,7 @@ class VisionSettings(ModelSettings):
 class DetectorSettings(VisionSettings):
     top_k: int
     nms_iou: float
-    area_weight: float = 0.0  # candidates rank by objectness x area ** this; format 1 lacks it, and means 0
+    area_weight: float  # candidates rank by objectness x area ** this
     classes: tuple[str, ...]
 
 
@@ -86,7 +86,7 @@ class FeatureSettings(Record):
         return self.model_copy(update={"experts": tuple(experts)})
 
     def with_sources(self, source: Callable[[ModelSettings], str]) -> Self:
-        """With each model somewhere else."""
+        """Copy the settings, with the path or hub id that `source` gives for each model."""
 
         def moved(model: ModelSettings) -> ModelSettings:
             return model.model_copy(update={"source": source(model)})

@@ -21,7 +21,10 @@ SHARD_LIST = TypeAdapter(dict[str, Shard])
 
 @dataclass(frozen=True)
 class ShardLists:
-    """Their names tell the settings and the job: a rank may outlive its leader, and write beside the next one."""
+    """The files in which ranks list their new shards.
+
+    Their names tell the settings and the job, as a rank may outlive its leader and write beside the next one.
+    """
 
     shards: ShardFolder
     settings: str
@@ -43,7 +46,7 @@ class ShardLists:
             self.folder.write(f"{LISTS_FOLDER}/{name}", {SINGLE_FILE: content})
 
     def read(self, *, of_any_job: bool) -> dict[str, dict[str, Shard]]:
-        """By name. One that is damaged lists nothing."""
+        """Read each list, by its name. One that is damaged lists nothing."""
         shard_lists: dict[str, dict[str, Shard]] = {}
         for name in self.names():
             if name.startswith(f"{self.settings}-{'' if of_any_job else self.job}") and name.endswith(".json"):

@@ -13,6 +13,7 @@ from arca.cache.errors import StorageError
 from arca.cache.files import PARTIAL, PathLike, digest
 from arca.cache.folders import Files, Folder, folder_at
 from arca.cache.formats import shard_format
+from arca.cache.migrations import with_all_columns
 from arca.cache.records import Record
 from arca.cache.tables import Table
 
@@ -55,7 +56,7 @@ class ShardFolder:
         return shard
 
     def read(self, shard: Shard, table: type[T]) -> T:
-        return table(**self.format.decode(self.verified_files(shard)))
+        return table(**with_all_columns(table, self.format.decode(self.verified_files(shard))))
 
     def verified_files(self, shard: Shard) -> Files:
         """The very bytes that are decoded are checked first: h5py and zarr both read some damage as zeros."""

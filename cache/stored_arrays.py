@@ -11,6 +11,7 @@ from zlib import crc32
 import numpy as np
 
 from arca.cache.folders import ByteRange, Folder
+from arca.cache.migrations import with_all_columns
 from arca.cache.shards import DamagedShardError, Shard, ShardFolder, T, verifying
 
 DTYPE = np.dtype("<f2")
@@ -63,14 +64,14 @@ class StoredArray:
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
-        """Of parts that lie in one file each."""
+        """Join parts that lie in one file each."""
         places = np.concatenate([part.places + np.array([number, 0, 0]) for number, part in enumerate(parts)])
         return replace(parts[0], files=[part.files[0] for part in parts], places=places)
 
 
 def index_shards(folder: ShardFolder, shards: Sequence[Shard], table: type[T]) -> T:
     """Verify the shards, and join them into a table whose float16 columns are `StoredArray`s."""
-    parts = verifying(partial(_index, folder), shards)
+    parts = [with_all_columns(table, part) for part in verifying(partial(_index, folder), shards)]
     joined = {
         name: (StoredArray.join if isinstance(column, StoredArray) else np.concatenate)([part[name] for part in parts])
         for name, column in parts[0].items()

@@ -8,7 +8,7 @@ Dimensions, here and throughout the package:
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -68,12 +68,11 @@ class Photos(Table):
     ids: np.ndarray  # [P] from the file's bytes, so a renamed or copied photo keeps its features
     sizes: np.ndarray  # [P, 2] width and height, as displayed
     stamps: np.ndarray  # [P, 4] the file's length, two dates, and whether EXIF applies; these spare hashing it again
-    fingerprints: np.ndarray = field(default_factory=lambda: np.empty(0))  # [P, 12, 12] int8; zeros where unknown
+    fingerprints: np.ndarray  # [P, 12, 12] int8, which tell near-duplicates
 
-    def __post_init__(self) -> None:
-        if not self.fingerprints.size:  # formats 1 and 2 have none
-            unknown = np.zeros((len(self), FINGERPRINT_SIDE, FINGERPRINT_SIDE), np.int8)
-            object.__setattr__(self, "fingerprints", unknown)
+
+def unknown_fingerprints(photos: int) -> np.ndarray:
+    return np.zeros((photos, FINGERPRINT_SIDE, FINGERPRINT_SIDE), np.int8)
 
 
 @dataclass(frozen=True)

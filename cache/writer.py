@@ -136,7 +136,7 @@ class CacheWriter:
         self.shards.keep_only(self.manifest.shards())
 
     def _summarise(self, shards: Mapping[str, Shard]) -> dict[str, ShardSummary] | None:
-        """Of shards that belong together, if all are whole."""
+        """Summarise shards that belong together, or give None if any of them is damaged."""
         try:
             return {key: ShardSummary.of(self.shards.read(shard, table_under(key))) for key, shard in shards.items()}
         except DamagedShardError as error:

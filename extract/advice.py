@@ -8,7 +8,7 @@ from arca.cache import Cache
 from arca.cache.tables import subject_mask
 from arca.extract.text.spans import WHOLE
 from arca.extract.text.tokens import split_words
-from arca.extract.text.wordings import nouns
+from arca.extract.text.vocabulary import nouns
 
 logger = logging.getLogger(__name__)
 

@@ -18,10 +18,11 @@ from torch import Tensor
 from arca.cache import Cache
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike, digest, file_digest, is_url, local_path, publish
+from arca.cache.folder_records import FolderRecord
 from arca.cache.folders import DiskFolder
-from arca.cache.records import FolderRecord, differences, parse_json
+from arca.cache.records import differences, parse_json
 from arca.cache.settings import FeatureSettings, ModelSettings
-from arca.cache.tables import FINGERPRINT_SIDE, Expressions, Photos
+from arca.cache.tables import Expressions, Photos, unknown_fingerprints
 from arca.extract.text.tokens import warn_of_cuts
 from arca.train.data.examples import InputWidths
 from arca.train.extensions import Extension, ExtensionRecord, load_extension
@@ -53,7 +54,7 @@ class RunRecord(FolderRecord):
     boxes_trained_on: int  # annotated ones: 0 for weak supervision
     labels_trained_on: int = 0  # predicted ones
     rows_sha256: str
-    photos_sha256: str = ""  # of the ids in `PHOTO_IDS`; formats 1 and 2 lack it
+    photos_sha256: str  # of the ids in `PHOTO_IDS`; empty in an older run
     code_sha256: str
     vocabulary: tuple[str, ...]  # the words whose vectors are trained, if any
 
@@ -109,7 +110,7 @@ class Run:
         if not (digest(ids) == expected if expected else len(ids) > 1 and text.endswith("\n")):
             raise ArcaError(f"{path} is missing or damaged. Put it back, or run the same fit command again.")
         if not expected:
-            return TrainPhotos(ids, np.zeros((len(ids), FINGERPRINT_SIDE, FINGERPRINT_SIDE), np.int8))
+            return TrainPhotos(ids, unknown_fingerprints(len(ids)))
         path = self.path / FINGERPRINTS
         tensors = _read_tensors(path)[0] if path.is_file() else {}
         if expected not in tensors:

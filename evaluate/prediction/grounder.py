@@ -16,7 +16,7 @@ from arca.cache import ArcaError
 from arca.cache.boxes import xyxy_to_xywh
 from arca.cache.files import PathLike, digest
 from arca.cache.settings import ANCHORS, FeatureSettings
-from arca.cache.tables import AnchorFeatures, Anchors, Photos, TokenStates, Words, strings
+from arca.cache.tables import AnchorFeatures, Anchors, Photos, TokenStates, Words, strings, unknown_fingerprints
 from arca.evaluate.prediction.export import PARSER_FOLDER
 from arca.evaluate.prediction.results import Grounding, Thing
 from arca.extract.annotations.rows import LONGEST_TEXT
@@ -121,7 +121,9 @@ class Grounder:
             return last
         with reading(name):
             image, size, _ = decoded()
-        photos = Photos(strings([ascii(name)]), strings([photo_id]), np.array([size]), np.zeros((1, 0)))
+        photos = Photos(
+            strings([ascii(name)]), strings([photo_id]), np.array([size]), np.zeros((1, 0)), unknown_fingerprints(1)
+        )
         tables = self._encoder(self._keys, photos, [image]) if self._encoder else {}
         anchors = tables.pop(ANCHORS, None)
         assert anchors is None or isinstance(anchors, Anchors)

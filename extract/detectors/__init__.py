@@ -40,7 +40,13 @@ def describe_detector(
         classes = cached.classes if cached and model is cached else _class_names(model)
         if model.family in REAL_TIME_DETRS:
             size = size or trained_side(read_preprocessing(REGISTRY.fetch(model.source, PREPROCESSOR)))
-    chosen = {"nms_iou": 0.6, **REGISTRY.families[model.family].defaults, "top_k": top_k, "classes": classes}
+    chosen = {
+        "nms_iou": 0.6,
+        "area_weight": 0.0,
+        **REGISTRY.families[model.family].defaults,
+        "top_k": top_k,
+        "classes": classes,
+    }
     return DetectorSettings(**dict(model) | chosen | ({"size": size} if size else {}))
 
 

@@ -11,9 +11,10 @@ from arca.cache.errors import ArcaError
 from arca.cache.settings import FeatureSettings
 from arca.cache.tables import PADDING, Expressions, Words, strings
 from arca.extract.annotations import Row, without_cycle_collection
-from arca.extract.text import vectors, wordings
+from arca.extract.text import vectors
 from arca.extract.text.spans import SubjectFinder
 from arca.extract.text.tokens import tokenize
+from arca.extract.text.vocabulary import all_words
 
 logger = logging.getLogger(__name__)
 
@@ -37,7 +38,7 @@ def tabulate(
 ) -> tuple[Expressions, Words]:
     """The cache's previous tables spare loading the word vectors and the parser, where the text is the same."""
     texts, settings = [row.text or "" for row in rows], features.text
-    made_words = wordings.all_words(features.detector.classes)
+    made_words = all_words(features.detector.classes)
     same_rows = known_rows if known_rows and known_rows.texts.tolist() == texts else None
     if same_rows and known_words and made_words <= set(known_words.words.tolist()):
         return expressions_of(rows, photo_names, same_rows.tokens, same_rows.subject_spans), known_words

@@ -106,7 +106,8 @@ def test_misses_are_divided_by_cause(scene_run, tmp_path):
     judged = verdicts.judge(Run(scene_run), cache, cache.expressions, tmp_path, None, torch.device("cpu"))
     expected = [verdicts.UNCOVERED]
     for row in range(1, 60):
-        scene, chosen = val[row // 2], judged.predictions.anchors[row]
+        scene = val[row // 2]
+        chosen = np.flatnonzero((scene.boxes_xyxy == judged.predictions.boxes_xyxy[row]).all(1))[0]
         target = np.flatnonzero((scene.boxes_xyxy == cache.expressions.boxes_xyxy[row]).all(1))[0]
         miss = verdicts.WRONG_ONE if scene.kinds[chosen] == scene.kinds[target] else verdicts.WRONG_CLASS
         expected.append(verdicts.RIGHT if chosen == target else miss)

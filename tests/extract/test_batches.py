@@ -9,7 +9,7 @@ import torch
 
 from arca.cache import Cache
 from arca.cache.settings import ANCHORS
-from arca.cache.tables import Photos, strings
+from arca.cache.tables import Photos, strings, unknown_fingerprints
 from arca.extract import experts
 from arca.extract.jobs import planning as jobs
 from arca.extract.jobs import workers
@@ -75,7 +75,10 @@ def test_a_batch_has_a_bounded_size_and_shrinks_when_memory_runs_out(project, mo
 def test_a_job_holds_many_small_photos_or_few_large_ones():
     sizes = np.array([(640, 480)] * 40 + [(4000, 2000)] * 3 + [(30_000, 10_000)])
     names = strings(map(str, range(len(sizes))))
-    found = planned(SimpleNamespace(experts=[]), Photos(names, names, sizes, np.zeros((len(sizes), 4))))
+    found = planned(
+        SimpleNamespace(experts=[]),
+        Photos(names, names, sizes, np.zeros((len(sizes), 4)), unknown_fingerprints(len(sizes))),
+    )
     assert [len(job.photos) for job in found] == [32, 9, 2, 1]
 
 

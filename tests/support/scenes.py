@@ -13,7 +13,7 @@ from arca.cache.writer import CacheWriter
 from arca.extract.annotations import Row
 from arca.extract.text.expressions import tabulate
 from arca.extract.text.tokens import tokenize
-from arca.extract.text.wordings import all_words
+from arca.extract.text.vocabulary import all_words
 
 KINDS = ["cup", "cat", "dog", "vase", "book", "lamp"]
 COLOURS = ["red", "green", "blue", "yellow", "black", "white", "pink", "brown"]
@@ -30,7 +30,7 @@ SMALL = {
 MADE_UP = {"source": "generated", "family": "generated"}
 SETTINGS = FeatureSettings(
     detector=DetectorSettings(
-        name="kinds", weights_sha256="0", size=400, top_k=COUNT, nms_iou=0.6, classes=KINDS, **MADE_UP
+        name="kinds", weights_sha256="0", size=400, top_k=COUNT, nms_iou=0.6, area_weight=0, classes=KINDS, **MADE_UP
     ),
     experts=[ExpertSettings(name=name, weights_sha256=name, size=400, **MADE_UP) for name in ("colours", "noise")],
     text=TextSettings(name="words", weights_sha256="0", max_tokens=15, spans="rules", **MADE_UP),
@@ -82,7 +82,13 @@ def _scene(split, number):
 
 def write_cache(path, scenes, store="hdf5", settings=SETTINGS):
     names, rows = strings(scene.name for scene in scenes), [row for scene in scenes for row in scene.rows]
-    photos = Photos(names, names, np.tile(SIZE, (len(names), 1)), np.zeros((len(names), 4), np.int64))
+    photos = Photos(
+        names,
+        names,
+        np.tile(SIZE, (len(names), 1)),
+        np.zeros((len(names), 4), np.int64),
+        schema.unknown_fingerprints(len(names)),
+    )
     vocabulary = tokenize([row.text or "" for row in rows], 15, all_words(settings.detector.classes)).vocabulary
     words = Words(strings(vocabulary), np.stack([_random(word).normal(size=16) for word in vocabulary], dtype="f4"))
     kinds, colours = np.stack([scene.kinds for scene in scenes]), np.stack([scene.colours for scene in scenes])

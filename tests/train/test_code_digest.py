@@ -47,7 +47,8 @@ def digests(tmp_path_factory):
     [
         ("train/loop.py", FITS),
         ("train/model/layers.py", FITS),
-        ("extract/text/wordings.py", FITS),
+        ("extract/text/vocabulary.py", FITS),
+        ("train/made_phrases/wordings.py", FITS),
         ("train/model/arca/relations.py", {"default"}),
         ("train/model/arca/losses.py", {"default"}),
         ("train/model/plaed/gate.py", {"plaed", "plaed-paper"}),

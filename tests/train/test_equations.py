@@ -8,18 +8,20 @@ import pytest
 import torch
 from torch.testing import assert_close
 
+import additions
 import printed
 import scenes
 from arca.cache import Cache
 from arca.extract.runtime.devices import fast_precision
-from arca.train.data.examples import Material
+from arca.train.data.examples import EncodedRows, InputWidths
 from arca.train.loop import BETAS, Trainer
+from arca.train.made_phrases import speaker_for
 from arca.train.model import RelationEncoder, pair_geometry
-from arca.train.model.arca.batches import AnchorExamples, InputWidths
+from arca.train.model.arca.batches import AnchorExamples
 from arca.train.model.arca.head import Arca
 from arca.train.model.arca.inference import anchor_scores
 from arca.train.model.arca.losses import arca_losses
-from arca.train.model.arca.packing import NOBODY, TOKEN_MULTIPLE, pack, share_rows
+from arca.train.model.arca.packing import EMPTY, TOKEN_MULTIPLE, pack, share_rows
 from arca.train.model.layers import Dropout
 from arca.train.recipes import RECIPES
 
@@ -28,13 +30,13 @@ ROWS = np.array([2, 1, 0, 5, 9, 6, 11, 13, 15, 17])  # phrases of two lengths; r
 
 def build(scene_cache, experts=2, **settings):
     cache = Cache(scene_cache)
-    material = Material.from_cache(cache, cache.select(["train"]), cache.settings.experts[:experts])
+    encoded = EncodedRows.from_cache(cache, cache.select(["train"]), cache.settings.experts[:experts])
     torch.manual_seed(0)
-    corners = 100 * torch.rand(*material.anchors.boxes_xyxy.shape[:2], 2)
+    corners = 100 * torch.rand(*encoded.anchors.boxes_xyxy.shape[:2], 2)
     overlapping = torch.cat([corners, corners + 40 + 60 * torch.rand_like(corners)], -1).numpy()
-    material = material._replace(anchors=dataclasses.replace(material.anchors, boxes_xyxy=overlapping))
-    examples = AnchorExamples.of(material, {}, torch.device("cpu"))
+    encoded = encoded._replace(anchors=dataclasses.replace(encoded.anchors, boxes_xyxy=overlapping))
     recipe = RECIPES["paper"].changed(scenes.SMALL | {"attention_layers": 2, "dropout": 0} | settings)
+    examples = AnchorExamples.of(encoded, recipe, [], torch.device("cpu"))
     model = Arca(recipe, examples.widths)
     with torch.no_grad():
         for parameter in model.parameters():
@@ -85,6 +87,25 @@ def test_with_our_additions_all_ways_of_scoring_agree(scene_cache):
     assert_close(encoding.photos(batch.own_photo).photo_by_photo(), expected, atol=1e-4, rtol=0)
 
 
+@torch.no_grad()
+def test_the_default_recipes_scores_and_its_loss_on_made_phrases(scene_cache):
+    model, examples = build(scene_cache, **RECIPES["default"].settings() | {"width": 16, "prototypes": 8})
+    cache = Cache(scene_cache)
+    speaker = speaker_for(cache, cache.select(["train"]), examples.detections, per_photo=3)
+    sample = dataclasses.replace(examples, speaker=speaker).sample(ROWS[:3], np.random.default_rng(0))
+    batch = examples.batch(sample)
+    batch.scenes.objectness.uniform_(0.1, 1)
+    expected = [
+        additions.default_scores(model, examples.word_vectors[tokens[tokens > 0]], batch.scenes, photo)
+        for tokens, photo in zip(sample.tokens, sample.own_photo, strict=True)
+    ]
+    own = model(batch).photos(torch.from_numpy(sample.own_photo)).photo_by_photo()
+    assert_close(anchor_scores(own, model.recipe), torch.stack(expected), rtol=1e-4, atol=1e-4)
+    made_loss = additions.known_anchor_loss(expected[3:], sample.made_anchors)
+    assert len(sample.made_anchors) == 6
+    assert_close(arca_losses(model, model(batch), batch)["made"], made_loss, rtol=1e-4, atol=1e-4)
+
+
 def test_the_prior_alone_decides_when_the_phrase_says_nothing(scene_cache):
     model, examples = build(scene_cache, prior=True)
     batch = examples.batch(examples.sample(np.array([0])))
@@ -116,13 +137,13 @@ def test_the_paper_recipe_has_the_papers_size():
     assert round(sum(parameter.numel() for parameter in model.parameters()) / 1e6, 1) == 13.7
 
 
-def test_phrases_share_rows_without_sharing_seats():
+def test_phrases_share_rows_without_sharing_places():
     mask = np.arange(15) < np.random.default_rng(0).integers(1, 16, (64, 1))
     slots = pack(mask)[0]
-    seats, owners = share_rows(mask, slots)
-    assert len(set(seats)) == len(slots) > 0.9 * owners.size
-    assert [(owners == phrase).any(1).sum() for phrase in range(64)] == [1] * 64
-    assert np.bincount(owners[owners != NOBODY]).tolist() == mask.sum(1).tolist()
+    positions, phrase_ids = share_rows(mask, slots)
+    assert len(set(positions)) == len(slots) > 0.9 * phrase_ids.size
+    assert [(phrase_ids == phrase).any(1).sum() for phrase in range(64)] == [1] * 64
+    assert np.bincount(phrase_ids[phrase_ids != EMPTY]).tolist() == mask.sum(1).tolist()
 
 
 @pytest.mark.parametrize("share", [0.1, 0.9])

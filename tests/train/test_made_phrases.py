@@ -8,9 +8,10 @@ import scenes
 from arca.cache import ArcaError, Cache
 from arca.cache.boxes import xyxy_to_xywh
 from arca.evaluate import score_splits
-from arca.extract.text import wordings
+from arca.extract.text import vocabulary
+from arca.extract.text.tokens import split_words
 from arca.train import fit
-from arca.train.made_phrases import speaker_for
+from arca.train.made_phrases import speaker_for, wordings
 from arca.train.runs import Run
 
 
@@ -81,7 +82,7 @@ def said_on(path):
 
 def test_new_wordings_cost_an_older_cache_only_themselves(scene_cache, monkeypatch):
     before = said_on(scene_cache)
-    monkeypatch.setitem(wordings.SYNONYMS, "cup", wordings.SYNONYMS["cup"] + ", beaker")
+    monkeypatch.setitem(vocabulary.SYNONYMS, "cup", vocabulary.SYNONYMS["cup"] + ", beaker")
     monkeypatch.setitem(wordings.PLACES, "left", (3, wordings.PLACES["left"][1] + ", portside _"))
     monkeypatch.setitem(wordings.PLACES, "whole", (1000, "unabridged _"))
     after = set(said_on(scene_cache).ravel().tolist())
@@ -113,8 +114,8 @@ def test_they_are_as_long_as_they_need_to_be(tmp_path):
     ],
 )
 def test_a_checkpoints_spelling_is_said_in_plain_english(spelling, names):
-    assert wordings.names_of(spelling) == names
-    assert wordings.nouns(spelling) == wordings.nouns("/".join(names))
+    assert vocabulary.names_of(spelling) == names
+    assert vocabulary.nouns(spelling) == vocabulary.nouns("/".join(names))
 
 
 def test_with_no_phrases_of_either_kind_there_is_nothing_to_fit(tmp_path):
@@ -133,3 +134,9 @@ def test_features_that_tell_no_place_need_the_box_cue(tmp_path):
     runs = (fit(cache, out=tmp_path / str(cue), settings={"box_cue": cue, "width": 64}, epochs=40) for cue in (1, 0))
     with_it, without = (score_splits(run)["splits"]["val"]["accuracy"] for run in runs)
     assert with_it > without + 20
+
+
+def test_extraction_knows_the_very_words_of_the_wordings():
+    said = [text for facts in (wordings.PLACES, wordings.COLOURED, wordings.RELATIONS) for _, text in facts.values()]
+    said += [*wordings.COLOUR_WORDS.values(), wordings.ARTICLES, wordings.PRONOUNS]
+    assert set(split_words(" ".join(said))) == set(vocabulary.GRAMMAR_WORDS.split())

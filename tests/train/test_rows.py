@@ -6,7 +6,8 @@ import scenes
 from arca.cache import Cache
 from arca.evaluate import score_splits
 from arca.train import fit
-from arca.train.data.rows import right_anchors, training_rows
+from arca.train.data.rows import training_rows
+from arca.train.model.methods import method_of
 from arca.train.recipes import ArcaRecipe
 from downloads import write_coco_photos, write_refer
 
@@ -65,8 +66,7 @@ def test_shares_of_the_photos_are_nested_and_apart_from_those_held_out(scene_cac
 def test_a_budget_of_boxes_is_kept_to_helps_and_is_marked(arca, tmp_path):
     cache = scenes.write_cache(tmp_path / "cache", scenes.generate(train=60, val=40))
     rows = Cache(cache).select(["train"])
-    anchors = Cache(cache).anchors(Cache(cache).photos_of(rows)[0].ids)
-    right, count = right_anchors(Cache(cache), rows, anchors, ArcaRecipe(box_budget=7))
+    _, right, count, _ = method_of(ArcaRecipe(box_budget=7)).supervision(Cache(cache), rows, None)
     chosen = Cache(cache).anchors(Cache(cache).photos.ids[rows.photos]).boxes_xyxy[right]
     assert count == 7
     assert chosen.tolist() == rows.boxes_xyxy[right.any(1)].tolist()

@@ -27,7 +27,7 @@ class Columns:
         ]
 
     def take(self, rows: np.ndarray) -> list[Tensor]:
-        """In float32."""
+        """Gather these rows of each array on the device, in float32."""
         index = send(rows, self.device)
         taken = (each[index] if isinstance(each, Tensor) else send(each[rows], self.device) for each in self._arrays)
         return [each.float() for each in taken]

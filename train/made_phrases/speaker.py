@@ -11,8 +11,9 @@ import numpy as np
 
 from arca.cache import Cache
 from arca.cache.tables import COLOURS, PADDING, REGIONS, Anchors, Expressions
-from arca.extract.text import wordings
+from arca.extract.text import vocabulary
 from arca.extract.text.tokens import split_words
+from arca.train.made_phrases import wordings
 from arca.train.made_phrases.facts import Facts
 
 logger = logging.getLogger(__name__)
@@ -46,16 +47,18 @@ class Speaker:
         self.per_photo, self.most_words = per_photo, cache.settings.text.max_tokens or None
         self.numbers = {word: number for number, word in enumerate(cache.words.words.tolist())}
         # An older cache has no vectors for words that were added to the wordings since. All else can still be said.
-        self.lacking = sorted(wordings.all_words(classes) - self.numbers.keys())
+        self.lacking = sorted(vocabulary.all_words(classes) - self.numbers.keys())
         self.pronouns = self._sayable(wordings.choices(wordings.PRONOUNS))
         self.articles = self._sayable(wordings.choices(wordings.ARTICLES))
-        self.nouns = [self._sayable(wordings.nouns(name)) or self._sayable([name]) or self.pronouns for name in classes]
-        self.is_person = np.array([wordings.names_of(name) == [wordings.PERSON] for name in classes])
+        self.nouns = [
+            self._sayable(vocabulary.nouns(name)) or self._sayable([name]) or self.pronouns for name in classes
+        ]
+        self.is_person = np.array([vocabulary.names_of(name) == [vocabulary.PERSON] for name in classes])
         self.facts = list(map(self._in_known_words, _facts(cache.settings.detector.top_k)))
         self.weights = np.array([fact.weight for fact in self.facts], np.float32)
         self.tokens_of: dict[str, list[int]] = {}
         # People say much that the speaker cannot. Sprinkled in, their other words teach the head to read past them.
-        is_other = ~_among(cache, wordings.all_words(classes) | {""})
+        is_other = ~_among(cache, vocabulary.all_words(classes) | {""})
         self.fillers = array("i", rows.tokens[is_other[rows.tokens]].astype(np.intc).tobytes())
 
     def speak(self, photos: np.ndarray, random: np.random.Generator) -> MadePhrases:
@@ -136,7 +139,7 @@ def speaker_for(cache: Cache, rows: Expressions, anchors: Anchors, per_photo: in
     """None where no phrases are wanted, or where the detector gives nothing to call things by."""
     if not per_photo:
         return None
-    if all(wordings.PLACEHOLDER.fullmatch(name) for name in cache.settings.detector.classes):
+    if all(vocabulary.PLACEHOLDER.fullmatch(name) for name in cache.settings.detector.classes):
         logger.warning("No phrases are made from detections, as the detector has no classes.")
         return None
     speaker = Speaker(cache, rows, anchors, per_photo)

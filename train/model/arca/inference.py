@@ -13,10 +13,12 @@ def relation_similarity(pairs: Tensor) -> Tensor:
 
 
 def fused_scores(similarities: Similarities, recipe: ArcaRecipe) -> Tensor:
-    """Eq. 14 and 15: the score [..., K] of each anchor."""
+    """The score [..., K] of each anchor: α Sim^rel + β Sim^attr, where β = 1 - α."""
+    by_attribute = similarities.attribute  # Eq. 14
     if similarities.relation is None:
-        return similarities.attribute
-    return torch.lerp(similarities.attribute, relation_similarity(similarities.relation), recipe.relation_share)
+        return by_attribute
+    alpha = recipe.relation_share
+    return torch.lerp(by_attribute, relation_similarity(similarities.relation), alpha)  # Eq. 15
 
 
 def anchor_scores(own: Similarities, recipe: ArcaRecipe) -> Tensor:

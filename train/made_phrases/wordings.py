@@ -1,60 +1,10 @@
-"""English for the phrases that a fit makes from detections. The cache holds vectors for all of its words.
+"""How each fact can be said in English. Every word here must be in `arca.extract.text.vocabulary.GRAMMAR_WORDS`.
 
 Choices are separated by commas, and one that is repeated is drawn more often. In each, _ stands for the thing described
 and {} for a colour or another thing. A choice without _ is said alone, or after all else.
 """
 
-import re
-from collections.abc import Iterable
-
-from arca.extract.coco import coco_class
-from arca.extract.text.tokens import split_words
-
-PERSON, UNNAMED = "person", "thing"
-PLACEHOLDER = re.compile(r"LABEL_\d+|N/A|[\W\d_]*")  # what checkpoints have in place of a class's name
 ARTICLES, PRONOUNS = "a, the", "one, one, thing"
-SYNONYMS = {
-    PERSON: "man, man, guy, guy, woman, woman, person, lady, girl, boy, kid, child, dude, player",
-    **dict.fromkeys(["skateboard", "snowboard", "surfboard"], "board"),
-    **dict.fromkeys(["apple", "orange"], "fruit"),
-    "airplane": "plane, jet",
-    "backpack": "bag",
-    "baseball bat": "bat",
-    "baseball glove": "glove",
-    "bicycle": "bike",
-    "boat": "ship",
-    "bottle": "jar",
-    "bowl": "dish, plate, food",
-    "cake": "dessert",
-    "car": "vehicle, van, suv",
-    "cat": "kitten",
-    "cell phone": "phone",
-    "chair": "seat",
-    "couch": "sofa",
-    "cow": "animal, bull",
-    "cup": "glass, mug, drink",
-    "dining table": "table",
-    "dog": "puppy",
-    "donut": "doughnut",
-    "handbag": "bag, purse",
-    "hot dog": "hotdog",
-    "laptop": "computer, screen",
-    "motorcycle": "bike, motorbike",
-    "oven": "stove",
-    "pizza": "slice",
-    "potted plant": "plant, flowers",
-    "refrigerator": "fridge",
-    "remote": "controller",
-    "sandwich": "burger, bread",
-    "sheep": "animal, lamb",
-    "sports ball": "ball",
-    "suitcase": "luggage, bag, case",
-    "teddy bear": "bear, teddy",
-    "tennis racket": "racket",
-    "truck": "vehicle, van",
-    "tv": "monitor, screen, television, computer",
-    "wine glass": "glass",
-}
 COLOUR_WORDS = {
     **{colour: colour for colour in ("red", "orange", "yellow", "green", "blue", "purple", "pink", "brown")},
     "black": "black, black, dark",
@@ -114,28 +64,3 @@ RELATIONS = {
 
 def choices(text: str) -> list[str]:
     return text.split(", ")
-
-
-def names_of(class_name: str) -> list[str]:
-    """A class in plain English, from a checkpoint's spelling: "pottedplant", "Cabinet/shelf" or "bat_(animal)"."""
-    if PLACEHOLDER.fullmatch(class_name):
-        return [UNNAMED]
-    if known := coco_class(class_name):
-        return [known]
-    spaced = re.sub(r"\(.*?\)|_|(?<=[a-z])(?=[A-Z][a-z])", " ", class_name)
-    alternatives = [" ".join(split_words(name)) for name in re.split("[/,]", spaced)]
-    return [name for name in alternatives if name] or [UNNAMED]
-
-
-def nouns(class_name: str) -> list[str]:
-    """A thing is mostly called by its class's name. A person seldom is."""
-    names = names_of(class_name)
-    synonyms = choices(SYNONYMS[names[0]]) if coco_class(class_name) in SYNONYMS else []
-    return names * (1 if names == [PERSON] else 2 + len(synonyms)) + synonyms
-
-
-def all_words(classes: Iterable[str]) -> set[str]:
-    """Of the phrases that can be made for a detector with these classes. Without classes, none can."""
-    named = [noun for name in classes for noun in nouns(name)]
-    said = [text for facts in (PLACES, COLOURED, RELATIONS) for _, text in facts.values()]
-    return set(split_words(" ".join([*named, *said, *COLOUR_WORDS.values(), ARTICLES, PRONOUNS]))) if named else set()

@@ -1,0 +1,27 @@
+"""The one place where older caches and runs are brought up to date, as they are read. Their files stay as they are."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from arca.cache.tables import Photos, Table, unknown_fingerprints
+
+# Each column that a table has gained, with what fills it for so many rows.
+ADDED_COLUMNS: dict[type[Table], dict[str, Callable[[int], np.ndarray]]] = {
+    Photos: {"fingerprints": unknown_fingerprints},  # in format 3
+}
+
+
+def with_all_columns(table: type[Table], columns: dict[str, Any]) -> dict[str, Any]:
+    rows = len(next(iter(columns.values())))
+    return {name: fill(rows) for name, fill in ADDED_COLUMNS.get(table, {}).items() if name not in columns} | columns
+
+
+def add_fields(record: dict[str, Any]) -> None:
+    """Give a manifest or a run's record, in place, the fields that later formats have gained."""
+    version, is_run = record["format_version"], "recipe" in record
+    if version < 2:  # anchors were ranked by objectness alone
+        record["features" if is_run else "settings"]["detector"].setdefault("area_weight", 0.0)
+    if version < 3 and is_run:  # the list of train photos had no digest
+        record.setdefault("photos_sha256", "")
