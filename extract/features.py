@@ -1,9 +1,7 @@
 """The `extract-features` command."""
 
 import logging
-import os
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -14,27 +12,22 @@ from arca.cache.files import PathLike
 from arca.cache.folders import folder_at
 from arca.cache.formats import shard_format
 from arca.cache.reader import Cache
-from arca.cache.tables import VAL, Expressions, Photos, Words
+from arca.cache.tables import Expressions, Photos, Words
 from arca.cache.writer import CacheWriter, existing_manifest, previous_table
 from arca.extract.advice import advise
-from arca.extract.annotations import Row, read_annotations, without_cycle_collection
-from arca.extract.annotations.corrections import is_unedited, restore_folders, with_val
 from arca.extract.annotations.true_boxes import align_boxes
-from arca.extract.annotations.uncorrected import are_unchanged
+from arca.extract.gathering import gather_rows, require_corrections
 from arca.extract.jobs.missing import add_missing, follow
 from arca.extract.models import naming_all_missing
-from arca.extract.photos.finding import list_photos, locate_photos
 from arca.extract.photos.survey import stamp_photos, survey_photos
 from arca.extract.presets import Preset, choose_preset, require_effect
 from arca.extract.replacing import CachedRows, describe_replacement
 from arca.extract.runtime.machine import device_name
 from arca.extract.runtime.ranks import Ranks, collective
-from arca.extract.text.expressions import first_photos, tabulate
+from arca.extract.text.expressions import tabulate
 from arca.extract.text.tokens import warn_of_cuts
 
 logger = logging.getLogger(__name__)
-
-NOTHING_CORRECTED = "a run would be scored against itself. Correct it first."
 
 
 @collective
@@ -85,7 +78,7 @@ def extract_features(
         device_name(device)
     folder.require_no_writer()
     earlier = CachedRows.read(folder, manifest)
-    rows = _rows(annotations, val, images, limit, earlier)
+    rows = gather_rows(annotations, val, images, limit, earlier)
     stamps = stamp_photos(rows, images)
 
     settings = own.settings if own and not changes else chosen.settings(manifest.stored if manifest else None)
@@ -95,11 +88,11 @@ def extract_features(
         is_cut_alike = manifest and manifest.settings.text.max_tokens == settings.text.max_tokens
         if limit and earlier and not is_cut_alike:
             raise ArcaError(f"--max-words would change all rows in {folder}. A trial with --limit needs another --out.")
-        known = (
-            previous_table(folder, "words", Words),
-            previous_table(folder, "expressions", Expressions) if is_cut_alike else None,
+        known_words = previous_table(folder, "words", Words)
+        known_rows = earlier.rows if earlier and is_cut_alike else None
+        expressions, vocabulary = tabulate(
+            align_boxes(rows, photos), list(stamps), writer.settings, known_words, known_rows
         )
-        expressions, vocabulary = tabulate(align_boxes(rows, photos), list(stamps), writer.settings, *known)
         warn_of_cuts(expressions, settings.text.max_tokens, folder)
         current = CachedRows.of(expressions, list(stamps), photos)
         replaced = describe_replacement(earlier, current, folder, is_trial=bool(limit)) if earlier else []
@@ -107,7 +100,7 @@ def extract_features(
         if len(unreadable) == len(stamps):
             raise ArcaError(f"None of the photos can be decoded. Check --images.{listing(list(unreadable.values()))}")
         if val:
-            _require_corrections(Path(val), rows, current, writer.anchor_boxes)
+            require_corrections(Path(val), rows, current, writer.anchor_boxes)
         left_out = sorted(unreadable)
         writer.finish(*_set_aside(expressions, list(stamps), photos, left_out), vocabulary, left_out)
     for message in replaced:
@@ -120,55 +113,6 @@ def extract_features(
     if not manifest or writer.manifest.contents != manifest.contents:
         advise(Cache(folder.path))
     return folder.path
-
-
-@without_cycle_collection()
-def _rows(
-    annotations: PathLike | Iterable[PathLike],
-    val: PathLike | None,
-    images: Path,
-    limit: int | None,
-    earlier: CachedRows | None,
-) -> list[Row]:
-    if not images.is_dir():
-        raise ArcaError(f"--images {images} is not a folder.")
-    if limit is not None and limit < 1:
-        raise ArcaError(f"--limit should be at least 1, not {limit}.")
-    rows = read_annotations([annotations] if isinstance(annotations, str | os.PathLike) else annotations)
-    if not rows:
-        if earlier and (earlier.rows.has_phrase & ((earlier.rows.splits != VAL) | (not val))).any():
-            raise ArcaError("The cache has expressions, which would be dropped. Name their files, or another --out.")
-        rows = [Row(origin="", image=name, text=None) for name in list_photos(images)]
-    if not rows:
-        raise ArcaError(f"There are no photos in {images}.")
-    rows = locate_photos(rows, images)
-    if val:
-        if is_unedited(Path(val)):
-            raise ArcaError(f"{val} is as `label` wrote it, so {NOTHING_CORRECTED}")
-        restore_folders(corrected := locate_photos(read_annotations([val]), images), rows, images)
-        rows = with_val(rows, corrected)
-    if limit:  # the photos that the cache has already stay
-        kept = first_photos(rows, limit).union(earlier.names if earlier else ())
-        rows = [row for row in rows if row.image in kept]
-    counts = Counter(row.split for row in rows)
-    logger.info(f"Rows by split: {', '.join(f'{split} {count:,}' for split, count in counts.items())}.")
-    return rows
-
-
-def _require_corrections(
-    val: Path, rows: Sequence[Row], current: CachedRows, anchors_xyxy: Mapping[str, np.ndarray]
-) -> None:
-    """A copy of `label`'s file has no seal, and a tool may have laid it out anew. Its boxes are still the anchors'."""
-    ids = [current.ids.get(row.image, "") if row.bbox and Path(row.file).is_relative_to(val) else "" for row in rows]
-    if not (numbers := [number for number, photo_id in enumerate(ids) if photo_id in anchors_xyxy]):
-        return
-    unchanged = are_unchanged(current.rows.boxes_xyxy[numbers], np.stack([anchors_xyxy[ids[each]] for each in numbers]))
-    if unchanged.all():
-        raise ArcaError(f"All {len(numbers):,} boxes in {val} are predictions, unchanged, so {NOTHING_CORRECTED}")
-    if unchanged.any():
-        logger.info(
-            f"{unchanged.sum():,} of the {len(numbers):,} boxes in {val} are predictions that were left unchanged."
-        )
 
 
 def _set_aside(

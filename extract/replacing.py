@@ -37,16 +37,12 @@ class CachedRows(NamedTuple):
 
     def contents(self, names: Sequence[str]) -> list[tuple[Any, ...]]:
         """Each row as its split, its photo's place in `names`, its text, its data set and its box."""
-        rows, boxes = self.rows, np.nan_to_num(np.c_[self.rows.boxes_xyxy, self.rows.box_scores], nan=-1)
-        photos = [names[photo] for photo in rows.photos.tolist()]
-        columns = (
-            rows.splits.tolist(),
-            photos,
-            rows.texts.tolist(),
-            rows.datasets.tolist(),
-            map(np.ndarray.tobytes, boxes),
+        rows = self.rows
+        boxes = np.nan_to_num(np.c_[rows.boxes_xyxy, rows.box_scores], nan=-1)
+        photos, box_bytes = [names[photo] for photo in rows.photos.tolist()], map(np.ndarray.tobytes, boxes)
+        return list(
+            zip(rows.splits.tolist(), photos, rows.texts.tolist(), rows.datasets.tolist(), box_bytes, strict=True)
         )
-        return list(zip(*columns, strict=True))
 
 
 @without_cycle_collection()

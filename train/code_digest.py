@@ -22,7 +22,6 @@ LOADED = {
     for layer in ("cache", "extract", "train", "evaluate")
     for path in (PACKAGE / layer).rglob("*.py")
 }
-OWN_CODE = {name: (f"arca.train.model.{name}",) for name in METHODS}
 BACKBONES = "arca.train.model.plaed.backbones"
 # A run records its recipe's values and the labels that were read. Fine-tuning's code counts only where it is named.
 NEVER_FOLLOWED = ("arca.train.recipes", "arca.extract.annotations", BACKBONES, __name__)
@@ -45,17 +44,14 @@ def code_digest(
         names += [BACKBONES, *(REGISTRY.family_of(expert).runner.partition(":")[0] for expert in experts)]
     pending = [module for name in names if (module := _installed(name))]
     pending += [Module(extension.stem, extension)] if extension else []
-    other_model = [name for model, names in OWN_CODE.items() if model != recipe.model for name in names]
+    # What both models share imports both.
+    left_out = [*NEVER_FOLLOWED, *(f"arca.train.model.{name}" for name in METHODS if name != recipe.model)]
     codes: dict[Path, str] = {}
     while pending:
         module = pending.pop()
         if module.path in codes:
             continue
         codes[module.path], imports = _parse(LOADED.get(module.path) or module.path.read_bytes())
-        # One model may borrow the other's layers. What both share imports both, and is followed into this one alone.
-        left_out = (
-            NEVER_FOLLOWED if _is_within(module.name, OWN_CODE[recipe.model]) else (*NEVER_FOLLOWED, *other_model)
-        )
         pending += [each for each in _resolve(imports, module) if not _is_within(each.name, left_out)]
     return digest(sorted(codes.values()))
 

@@ -20,12 +20,11 @@ def fill_splits(by_file: Mapping[Path, Sequence[Row]]) -> None:
     # Not resolved, since a link's own folder is meant.
     folders = {path: Path(os.path.abspath(path)).parent for path in by_file}  # noqa: PTH100
     for path, rows in by_file.items():
-        own = [
-            folder
-            for folder in (folders[path], *folders[path].parents)
-            if not all(other.is_relative_to(folder) for other in folders.values())
-        ]
-        telling = [path.stem, *(folder.name for folder in own or ([folders[path]] if path.stem == METADATA else []))]
+        above = folders[path], *folders[path].parents
+        own = [each for each in above if not all(other.is_relative_to(each) for other in folders.values())]
+        if not own and path.stem == METADATA:
+            own = [folders[path]]
+        telling = [path.stem, *(folder.name for folder in own)]
         _fill(rows, path, next(filter(None, map(splits_in, telling)), set()))
 
 

@@ -45,9 +45,8 @@ def read_table(path: Path, lines: Sequence[Line], usual_mark: str | None = None,
         if box and (bbox := box.take_box(record)):
             record["bbox"] = bbox
         elif "bbox" in record:  # as pandas writes a list
-            record["bbox"] = [
-                _number("bbox", cell.strip(), mark) for cell in str(record["bbox"]).strip("[]()").split(",")
-            ]
+            listed = str(record["bbox"]).strip("[]()").split(",")
+            record["bbox"] = [_number("bbox", cell.strip(), mark) for cell in listed]
         return dict.fromkeys(["bbox", UNNAMED, *filter(None, keys)]) | record
 
     return read_records(path, rows, to_record, split)

@@ -19,11 +19,8 @@ def are_unchanged(true_xyxy: np.ndarray, predicted_xyxy: np.ndarray) -> np.ndarr
     by_corners = np.abs(predicted_xyxy - true_xyxy[:, None]).max(2)
     by_sides = np.abs(xyxy_to_xywh(predicted_xyxy) - xyxy_to_xywh(true_xyxy)[:, None]).max(2)
     gaps = np.minimum(by_corners, by_sides).min(1)
-    is_exact, is_rounded, is_near = (
-        gaps <= DECIMALS_PIXELS,
-        (gaps < 1) & (true_xyxy % 1 == 0).all(1),
-        gaps < CONVENTION_PIXELS,
-    )
+    is_exact, is_near = gaps <= DECIMALS_PIXELS, gaps < CONVENTION_PIXELS
+    is_rounded = (gaps < 1) & (true_xyxy % 1 == 0).all(1)
     if is_near.sum() > CONVENTION_SHARE * len(gaps) and (is_near & ~is_exact).sum() > FEW:
         return is_near
     return is_exact | (is_rounded & (is_rounded.sum() > ROUNDED_SHARE * len(gaps)))

@@ -81,9 +81,8 @@ class _Finder:
             # The 2014 and 2017 downloads hold copies of one file. Anything else by that name is not the photo.
             return list({file_digest(self.folder / path): path for path in reversed(namesakes)}.values())[::-1]
         if published:
-            return [
-                path for path in namesakes if plain_path(path).parts[-len(wanted.parts) :] == wanted.parts
-            ] or namesakes
+            depth = len(wanted.parts)
+            return [path for path in namesakes if plain_path(path).parts[-depth:] == wanted.parts] or namesakes
         return [path for path in namesakes if plain_path(path) == wanted]
 
     @cached_property

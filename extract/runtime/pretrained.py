@@ -38,11 +38,8 @@ def load_frozen(architecture: Any, folder: Path, unused: str | None = None) -> A
 
 def _with_own_backbone(config: dict[str, Any]) -> Any:
     """Given `backbone_kwargs`, transformers asks the Hub whether timm's name for the backbone is a model there."""
-    if (
-        config.get("backbone_config")
-        or not (config.get("backbone") and config.get("backbone_kwargs"))
-        or hub_backbone(config)
-    ):
+    is_only_named = config.get("backbone") and not config.get("backbone_config")
+    if not (is_only_named and config.get("backbone_kwargs")) or hub_backbone(config):
         return None
     backbone = AutoConfig.for_model("timm_backbone", backbone=config["backbone"], **config["backbone_kwargs"])
     return AutoConfig.for_model(**config | {"backbone_config": backbone, "backbone": None, "backbone_kwargs": {}})
