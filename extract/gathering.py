@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
@@ -16,7 +16,6 @@ from arca.extract.annotations.corrections import is_unedited, restore_folders, w
 from arca.extract.annotations.uncorrected import are_unchanged
 from arca.extract.photos.finding import list_photos, locate_photos
 from arca.extract.replacing import CachedRows
-from arca.extract.text.expressions import first_photos
 
 logger = logging.getLogger(__name__)
 
@@ -49,7 +48,7 @@ def gather_rows(
         restore_folders(corrected := locate_photos(read_annotations([val]), images), rows, images)
         rows = with_val(rows, corrected)
     if limit:  # the photos that the cache has already stay
-        kept = first_photos(rows, limit).union(earlier.names if earlier else ())
+        kept = _first_photos(rows, limit).union(earlier.names if earlier else ())
         rows = [row for row in rows if row.image in kept]
     counts = Counter(row.split for row in rows)
     logger.info(f"Rows by split: {', '.join(f'{split} {count:,}' for split, count in counts.items())}.")
@@ -70,3 +69,12 @@ def require_corrections(
         logger.info(
             f"{unchanged.sum():,} of the {len(numbers):,} boxes in {val} are predictions that were left unchanged."
         )
+
+
+def _first_photos(rows: Sequence[Row], count: int) -> set[str]:
+    """The names of the first photos of each split, in proportion. A higher count only adds to them."""
+    by_split: dict[str, dict[str, None]] = defaultdict(dict)
+    for row in rows:
+        by_split[row.split][row.image] = None
+    ranked = [(place / len(names), name) for names in by_split.values() for place, name in enumerate(names)]
+    return set(list(dict.fromkeys(name for _, name in sorted(ranked)))[:count])

@@ -25,7 +25,7 @@ from arca.train.epochs import EpochCallback, follow, lead
 from arca.train.extensions import ExtensionFile, load_extension, settings_of
 from arca.train.loop import Trainer
 from arca.train.made_phrases import speaker_for
-from arca.train.model.methods import method_of, photo_folder
+from arca.train.model.methods import method_of, photo_folder, refuse_unread_photos
 from arca.train.recipes import AnyRecipe, resolve_recipe
 from arca.train.runs import Run, RunInProgress, RunRecord
 
@@ -58,8 +58,7 @@ def fit(
     extension_file = load_extension(extension) if extension else None
     declared = settings_of(extension_file)
     resolved = resolve_recipe(recipe, config, settings, declared, epochs=epochs, seed=seed, datasets=datasets)
-    if images and not method_of(resolved).fine_tunes:
-        raise ArcaError("This recipe reads the cache alone. --images goes with --recipe plaed-paper.")
+    refuse_unread_photos(resolved, images)
     where = pick_device(device)
     gpus = ranks.from_all([(socket.gethostname(), where.index)]) if where.type == "cuda" else []
     if len(set(gpus)) < len(gpus):

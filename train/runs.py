@@ -83,9 +83,9 @@ class Run:
         self.path = local_path(path)
         self.record = RunRecord.read(self.path)
 
-    @classmethod
+    @staticmethod
     @contextmanager
-    def claim(cls, path: Path, record: RunRecord, photos: Photos) -> Iterator[None]:
+    def claim(path: Path, record: RunRecord, photos: Photos) -> Iterator[None]:
         """Start this run in a folder, or reopen it if the folder holds the same one."""
         DiskFolder(path).require_own(RunRecord.FILE, RunRecord.KIND)
         with DiskFolder(path).sole_writer():

@@ -1,15 +1,13 @@
 """Writing CSV that is safe to open in a spreadsheet."""
 
 import csv
-import re
 from collections.abc import Iterable
 from io import StringIO
 from pathlib import Path
 from typing import Any
 
 from arca.cache.files import publish
-
-FORMULA = re.compile(r"['\s]*[-=+@]")
+from arca.extract.annotations.spreadsheets import FORMULA
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:

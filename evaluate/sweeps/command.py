@@ -22,7 +22,7 @@ from arca.extract.runtime.devices import pick_device
 from arca.extract.runtime.ranks import Ranks, collective
 from arca.train.data.rows import val_rows
 from arca.train.extensions import load_extension, settings_of
-from arca.train.model.methods import method_of
+from arca.train.model.methods import method_of, refuse_unread_photos
 from arca.train.recipes import AnyRecipe, resolve_recipe
 
 logger = logging.getLogger(__name__)
@@ -68,8 +68,8 @@ def sweep(
     variants = Variants(base, declared, seeds)
     for setting in one_at_a_time(space) if ablate or trials else grid(space):
         variants(setting)  # a mistake shows before the first trial
-    if images and not (method_of(base).fine_tunes or "fine_tune" in space):
-        raise ArcaError("This recipe reads the cache alone. --images goes with --recipe plaed-paper.")
+    if "fine_tune" not in space:
+        refuse_unread_photos(base, images)
     if not ablate and (overruled := sorted(space.keys() & {*(settings or ()), *(["epochs"] if epochs else [])})):
         logger.warning(f"--vary takes the place of the values that were set for {', '.join(overruled)}.")
     if all_splits:

@@ -36,10 +36,8 @@ class Search:
     def requeue_starved(self) -> int:
         """Queue the trials that ran out of memory again, and count them."""
         study = self._study()
-        _requeue(
-            study,
-            starved := [each for each in study.get_trials(states=[TrialState.RUNNING]) if STARVED in each.user_attrs],
-        )
+        starved = [each for each in study.get_trials(states=[TrialState.RUNNING]) if STARVED in each.user_attrs]
+        _requeue(study, starved)
         return len(starved)
 
     def step(self, number: int) -> None:

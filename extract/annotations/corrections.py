@@ -54,8 +54,8 @@ def _seal_of(path: Path) -> Path:
 
 def restore_folders(corrected: Sequence[Row], rows: Sequence[Row], images: Path) -> None:
     """FiftyOne's export keeps only the file names. Give each its folder back, in place, from the rows it came from."""
-    known = {PurePosixPath(name): name for name in {row.image for row in rows}}
     if any("/" in row.image for row in corrected):
+        known = {PurePosixPath(name): name for name in {row.image for row in rows}}
         for row in corrected:  # or else it would not be known as the train photo that it is
             row.image = known.get(PurePosixPath(row.image), row.image)
         return
@@ -72,7 +72,7 @@ def restore_folders(corrected: Sequence[Row], rows: Sequence[Row], images: Path)
         fitting = fitting or list(namesakes)
         if len(fitting) > 1:
             unclear[row.image] = f"{row.image}: {' or '.join(fitting[:3])}"
-        elif fitting:
+        else:
             row.image = fitting[0]
     if unclear:
         raise ArcaError(

@@ -17,9 +17,8 @@ SPLIT_WORDS = {
     "valid": VAL,
     "testing": "test",
 }
-LESSER_SPLIT_WORDS = dict.fromkeys(
-    ["dev", "devel", "eval", "evaluation", "heldout", "holdout"], VAL
-)  # eval_test is test
+# These give way to any other word for a split, so eval_test is test.
+LESSER_SPLIT_WORDS = dict.fromkeys(["dev", "devel", "eval", "evaluation", "heldout", "holdout"], VAL)
 DATASETS = {  # patterns for what the peers call them, in a name whose words are joined by _
     r"(refcoco_?g|gref)_umd": ("refcocog", "umd"),
     r"refcoco_?g_google|gref": ("refcocog", "google"),

@@ -19,12 +19,8 @@ logger = logging.getLogger(__name__)
 
 REQUIRED = ("image", "text")
 KEYS = {*REQUIRED, "bbox", "split", "dataset", "score"}
-OTHER_NAMES = {
-    "file_name": "image",
-    "file name": "image",
-    "filename": "image",
-    "caption": "text",
-}  # such as Hugging Face's
+# Other tools, such as Hugging Face's, call the columns by these names.
+OTHER_NAMES = {"file_name": "image", "file name": "image", "filename": "image", "caption": "text"}
 
 
 def read_records(

@@ -87,16 +87,15 @@ def _read_archive(path: Path) -> Reading:
             return read_sheets(path, _load(path, load_sheets))
         if any(name.endswith("data.pkl") for name in names):
             return _read_content(path, _load(path, load_tensors))
-        members = [path / name.lstrip("/") for name in names if COCO_WITHIN_ZIP.search(name)]
-        contents = _load(
-            path, lambda _: [parse_json(archive.read(name)) for name in filter(COCO_WITHIN_ZIP.search, names)]
-        )
+        members = [name for name in names if COCO_WITHIN_ZIP.search(name)]
+        contents = _load(path, lambda _: [parse_json(archive.read(name)) for name in members])
     if not members:
         raise ArcaError(
             f"{path} is an archive without annotations/instances_default.json. From CVAT, export as COCO 1.0; "
             "from Numbers, as Excel or CSV. Unpack any other archive."
         )
-    rows, problems = zip(*map(_read_content, members, contents), strict=True)
+    paths = [path / name.lstrip("/") for name in members]
+    rows, problems = zip(*map(_read_content, paths, contents), strict=True)
     return Reading(list(chain(*rows)), list(chain(*problems)))
 
 

@@ -17,7 +17,8 @@ NO_HEADER = 'A table needs a header with "image" and "text".'
 UNNAMED = "(unnamed)"
 ALWAYS_TEXT = (*REQUIRED, *OTHER_NAMES, "dataset")
 NO_VALUE = {"-", "na", "n/a", "#n/a", "nan", "none", "null"}
-GUARD = re.compile(r"^'(?=['\s]*[-=+@])")  # written before text that a spreadsheet would take for a formula
+FORMULA = re.compile(r"['\s]*[-=+@]")  # the start of text that a spreadsheet would run
+GUARD = re.compile(f"^'(?={FORMULA.pattern})")  # written before such text
 MAYBE_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 
 

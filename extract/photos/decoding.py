@@ -68,9 +68,11 @@ def decode(file: BinaryIO, long_side: int, upright: bool = True) -> Decoded:
     with opened(file) as stored:
         (width, height), shrink = stored.size, long_side / max(stored.size)
         stored.draft(None, (math.ceil(width * shrink), math.ceil(height * shrink)))
-        values = deep_values(stored, file)
-        image = to_rgb(stored if values is None else in_8_bits(values))
-        suffix = STRETCHED if values is not None and bits_in_use(values) < 16 else ""
+        if (values := deep_values(stored, file)) is None:
+            image, suffix = to_rgb(stored), ""
+        else:
+            bits = bits_in_use(values)
+            image, suffix = to_rgb(in_8_bits(values, bits)), STRETCHED if bits < 16 else ""
         orientation = _orientation(stored)
     if orientation not in TO_UPRIGHT:
         return Decoded(image, (width, height), suffix)

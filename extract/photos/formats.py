@@ -96,9 +96,8 @@ def bits_in_use(values: np.ndarray) -> int:
     return next(bits for bits in SENSOR_BITS if np.count_nonzero(colours > 2**bits - 1) <= hot_pixels)
 
 
-def in_8_bits(values: np.ndarray) -> Image.Image:
+def in_8_bits(values: np.ndarray, bits: int) -> Image.Image:
     """Scale 16-bit values, of which the largest that their bits allow is white."""
-    bits = bits_in_use(values)
     scaled = values >> 8 if bits == 16 and values.ndim == 3 else (values * np.float32(255 / (2**bits - 1))).round()
     return Image.fromarray(scaled.clip(0, 255).astype(np.uint8))
 
@@ -106,7 +105,8 @@ def in_8_bits(values: np.ndarray) -> Image.Image:
 def to_rgb(image: Image.Image) -> Image.Image:
     """Pillow's own conversion clips deep values, and shows whatever lies under transparent pixels."""
     if image.mode.startswith("I;16"):
-        image = in_8_bits(np.asarray(image))
+        values = np.asarray(image)
+        image = in_8_bits(values, bits_in_use(values))
     elif image.mode in ("I", "F"):
         values = np.nan_to_num(np.asarray(image, np.float32))
         image = Image.fromarray((values * (255 / max(values.max(), 1))).round().clip(0, 255).astype(np.uint8))

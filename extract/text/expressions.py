@@ -1,7 +1,6 @@
 """From annotation rows to the cache's tables of expressions and words."""
 
 import logging
-from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
@@ -17,15 +16,6 @@ from arca.extract.text.tokens import tokenize
 from arca.extract.text.vocabulary import all_words
 
 logger = logging.getLogger(__name__)
-
-
-def first_photos(rows: Sequence[Row], count: int) -> set[str]:
-    """The names of the first photos of each split, in proportion. A higher count only adds to them."""
-    by_split: dict[str, dict[str, None]] = defaultdict(dict)
-    for row in rows:
-        by_split[row.split][row.image] = None
-    ranked = [(place / len(names), name) for names in by_split.values() for place, name in enumerate(names)]
-    return set(list(dict.fromkeys(name for _, name in sorted(ranked)))[:count])
 
 
 @without_cycle_collection()

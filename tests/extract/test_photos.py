@@ -154,9 +154,8 @@ def test_a_16_bit_file_is_as_bright_as_the_bits_that_it_uses(tmp_path, bits, mod
     else:
         tifffile.imwrite(path, values, compression="zlib" if kind != "tif" else None)
     assert np.array_equal(load_photo(path), photo.convert("RGB"))
-    assert survey(path.name, tmp_path).ids[0].endswith("-stretched") == (
-        bits < 16
-    )  # so an older cache computes it anew
+    # The id differs, so an older cache computes the photo anew.
+    assert survey(path.name, tmp_path).ids[0].endswith("-stretched") == (bits < 16)
 
 
 def test_a_hot_pixel_does_not_darken_the_rest(tmp_path):
@@ -166,9 +165,8 @@ def test_a_hot_pixel_does_not_darken_the_rest(tmp_path):
 
 
 def test_heic_is_read_upright(tmp_path):
-    shutil.copy(
-        Path(__file__).parents[1] / "support/turned.heic", tmp_path
-    )  # red and blue halves, side by side as stored
+    # As stored, it has a red and a blue half side by side.
+    shutil.copy(Path(__file__).parents[1] / "support/turned.heic", tmp_path)
     assert survey("turned.heic", tmp_path).sizes.tolist() == [[64, 96]]
     assert load_photo(tmp_path / "turned.heic").getpixel((50, 10)) == pytest.approx((255, 0, 0), abs=10)
 

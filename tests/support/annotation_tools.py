@@ -13,8 +13,8 @@ def correct_in_datumaro(archive, out, kept, corrections=1):
 
     with TemporaryDirectory() as scratch:
         shutil.unpack_archive(archive, Path(scratch, "in"))
-        items = list(datumaro.Dataset.import_from(str(Path(scratch, "in")), "coco"))
-        categories = datumaro.Dataset.import_from(str(Path(scratch, "in")), "coco").categories()
+        dataset = datumaro.Dataset.import_from(str(Path(scratch, "in")), "coco")
+        items, categories = list(dataset), dataset.categories()
         imported = [
             (item.id, box.attributes["text"], tuple(box.get_bbox())) for item in items for box in item.annotations
         ]

@@ -46,8 +46,9 @@ class Speaker:
         self.anchors = replace(anchors, colours=np.asarray(anchors.colours)) if is_small else anchors
         self.per_photo, self.most_words = per_photo, cache.settings.text.max_tokens or None
         self.numbers = {word: number for number, word in enumerate(cache.words.words.tolist())}
+        own_words = vocabulary.all_words(classes)
         # An older cache has no vectors for words that were added to the wordings since. All else can still be said.
-        self.lacking = sorted(vocabulary.all_words(classes) - self.numbers.keys())
+        self.lacking = sorted(own_words - self.numbers.keys())
         self.pronouns = self._sayable(wordings.choices(wordings.PRONOUNS))
         self.articles = self._sayable(wordings.choices(wordings.ARTICLES))
         self.nouns = [
@@ -58,7 +59,7 @@ class Speaker:
         self.weights = np.array([fact.weight for fact in self.facts], np.float32)
         self.tokens_of: dict[str, list[int]] = {}
         # People say much that the speaker cannot. Sprinkled in, their other words teach the head to read past them.
-        is_other = ~_among(cache, vocabulary.all_words(classes) | {""})
+        is_other = ~_among(cache, own_words | {""})
         self.fillers = array("i", rows.tokens[is_other[rows.tokens]].astype(np.intc).tobytes())
 
     def speak(self, photos: np.ndarray, random: np.random.Generator) -> MadePhrases:

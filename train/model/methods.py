@@ -16,6 +16,11 @@ def method_of(recipe: Recipe) -> Method:
     return METHODS[recipe.model](recipe)
 
 
+def refuse_unread_photos(recipe: Recipe, images: PathLike | None) -> None:
+    if images and not method_of(recipe).fine_tunes:
+        raise ArcaError("This recipe reads the cache alone. --images goes with --recipe plaed-paper.")
+
+
 def photo_folder(recipe: Recipe, images: PathLike | None) -> Path | None:
     """The folder of photos, if this recipe reads them."""
     if not method_of(recipe).fine_tunes:

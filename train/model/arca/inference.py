@@ -30,8 +30,8 @@ def anchor_scores(own: Similarities, recipe: ArcaRecipe) -> Tensor:
     return torch.full_like(fused, -torch.inf).scatter(1, kept, fused.gather(1, kept))
 
 
-def anchor_ranking(own: Similarities, recipe: ArcaRecipe) -> Tensor:
+def anchor_ranking(filtered_scores: Tensor, all_scores: Tensor) -> Tensor:
     """The anchors [B, K], likeliest first: those that pass the filter by their score, and then the others by theirs."""
-    by_score = fused_scores(own, recipe).argsort(dim=1, descending=True, stable=True)
-    is_filtered_out = anchor_scores(own, recipe).isinf().gather(1, by_score)
+    by_score = all_scores.argsort(dim=1, descending=True, stable=True)
+    is_filtered_out = filtered_scores.isinf().gather(1, by_score)
     return by_score.gather(1, is_filtered_out.int().argsort(dim=1, stable=True))

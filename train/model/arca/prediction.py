@@ -40,8 +40,9 @@ class RankedAnchors(Predictions):
 
 def rank_anchors(own: Similarities, boxes_xyxy: np.ndarray, classes: np.ndarray, recipe: ArcaRecipe) -> RankedAnchors:
     """Order the [B, K] anchors of each phrase's own photo."""
-    ranking = anchor_ranking(own, recipe)
-    probabilities = anchor_scores(own, recipe).softmax(1).gather(1, ranking)
+    scores = anchor_scores(own, recipe)
+    ranking = anchor_ranking(scores, fused_scores(own, recipe))
+    probabilities = scores.softmax(1).gather(1, ranking)
     order, partners = ranking.cpu().numpy(), _partners(own.relation, ranking).cpu().numpy()
     rows = np.arange(len(order))[:, None]
     return RankedAnchors(boxes_xyxy[rows, order], probabilities.cpu().numpy(), classes[rows, order], partners)
