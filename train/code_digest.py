@@ -107,7 +107,8 @@ def _module_at(folder: Path, name: list[str], parts: list[str], exists: Callable
 
 def _installed(name: str) -> Module | None:
     """None for a module without a file, as in a notebook."""
-    if (path := PACKAGE.joinpath(*name.split(".")[1:]).with_suffix(".py")) in LOADED:
+    package, *parts = name.split(".")
+    if package == "arca" and (path := PACKAGE.joinpath(*parts).with_suffix(".py")) in LOADED:
         return Module(name, path)
     if name in sys.modules:
         file = getattr(sys.modules[name], "__file__", None)

@@ -8,8 +8,10 @@ import pytest
 import scenes
 from arca.cache import ArcaError
 from arca.evaluate import sweep
+from arca.extract.experts import REGISTRY
+from arca.extract.sources import Family
 from arca.train import fit
-from arca.train.code_digest import LOADED, PACKAGE
+from arca.train.code_digest import LOADED, PACKAGE, code_digest
 from arca.train.recipes import RECIPES
 
 DINOV2 = scenes.SETTINGS.experts[0].model_copy(update={"family": "dinov2"})
@@ -100,3 +102,14 @@ def test_an_edit_to_an_extensions_helper_makes_another_run_and_another_trial(sce
         fit(scene_cache, out=tmp_path / "run", **options)
     trials.add(sweep(scene_cache, out=tmp_path / "sweep", workers=1, **options)["settings"][0]["trials"][0]["run"])
     assert len(trials) == 2
+
+
+def test_a_users_runner_is_not_taken_for_the_module_of_arca_with_the_same_path(tmp_path, monkeypatch):
+    (runner := tmp_path / "digest_test_runners/train/loop.py").parent.mkdir(parents=True)
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(REGISTRY.families, "mine", Family("digest_test_runners.train.loop:Mine", ()))
+    found = set()
+    for code in ("SCALE = 1", "SCALE = 2"):
+        runner.write_text(code)
+        found.add(code_digest(RECIPES["plaed-paper"], [DINOV2.model_copy(update={"family": "mine"})]))
+    assert len(found) == 2
