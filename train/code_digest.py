@@ -28,6 +28,8 @@ NEVER_FOLLOWED = ("arca.train.recipes", "arca.extract.annotations", BACKBONES, _
 
 
 class Module(NamedTuple):
+    """A Python module with its source file."""
+
     name: str
     path: Path
 
@@ -38,7 +40,7 @@ def code_digest(
     extension: Path | None = None,
     start: str = "arca.train.fitting",
 ) -> str:
-    """The digest of `start` and all that it imports, less the other model. Users' helper modules count too."""
+    """Digest the module `start` and all that it imports, except the other model. Users' own modules count too."""
     names = [start]
     if method_of(recipe).fine_tunes:
         names += [BACKBONES, *(REGISTRY.family_of(expert).runner.partition(":")[0] for expert in experts)]
@@ -57,6 +59,8 @@ def code_digest(
 
 
 class Import(NamedTuple):
+    """One name that an import statement brings in."""
+
     level: int  # the dots before a relative one
     module: str
     member: str
@@ -64,7 +68,7 @@ class Import(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def _parse(source: bytes) -> tuple[str, list[Import]]:
-    """The code in a standard layout, which is alike in all releases of Python, and what it imports."""
+    """Return the code without docstrings, laid out alike in all releases of Python, and what it imports."""
     tree, imports = ast.parse(source), []
     for statement in _statements(tree):
         if isinstance(statement, ast.Import):
@@ -84,7 +88,7 @@ def _statements(node: ast.AST) -> Iterator[ast.AST]:
 
 
 def _resolve(imports: Iterable[Import], importer: Module) -> Iterator[Module]:
-    """The modules that are arca's, or lie beside a user's own. Libraries are not followed."""
+    """Find the imported modules that are arca's, or lie beside a user's own. Libraries are not followed."""
     depth = importer.name.count(".") + (importer.path.name == "__init__.py")
     folder = importer.path.parents[depth] if depth < len(importer.path.parents) else importer.path.parent
     is_users = importer.path not in LOADED and "site-packages" not in importer.path.parts
@@ -106,7 +110,7 @@ def _module_at(folder: Path, name: list[str], parts: list[str], exists: Callable
 
 
 def _installed(name: str) -> Module | None:
-    """None for a module without a file, as in a notebook."""
+    """Find a module's file. A module without one, as in a notebook, gives None."""
     package, *parts = name.split(".")
     if package == "arca" and (path := PACKAGE.joinpath(*parts).with_suffix(".py")) in LOADED:
         return Module(name, path)

@@ -16,7 +16,7 @@ EpochCallback = Callable[[Run, Head, int], Metrics | None]
 
 
 def lead(trainer: Trainer, run: Run, on_epoch: EpochCallback | None) -> None:
-    """The part of the only process, or of torchrun's first."""
+    """Train, score and save each epoch. The only process does this, or the first one under torchrun."""
     if trainer.ranks.from_leader(run.finished):
         logger.info(f"{run.path} holds this very run, finished.")
         return
@@ -47,7 +47,7 @@ def lead(trainer: Trainer, run: Run, on_epoch: EpochCallback | None) -> None:
 
 
 def follow(trainer: Trainer) -> None:
-    """The part of any rank but the leader. It needs no access to the run's folder."""
+    """Train each epoch as any rank but the leader does, with no access to the run's folder."""
     if trainer.ranks.from_leader(None):  # finished
         return
     state, history = trainer.ranks.from_leader(None) or ({}, [])

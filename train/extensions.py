@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from arca.cache import ArcaError
 from arca.cache.files import PathLike, file_digest
 from arca.cache.records import Record
-from arca.train.model.arca.batches import Batch, Scenes
+from arca.train.model.arca.batches import Batch, SceneFeatures
 from arca.train.recipes import ArcaRecipe
 
 if TYPE_CHECKING:
@@ -19,7 +19,10 @@ if TYPE_CHECKING:
 
 
 class Extension(nn.Module):
-    """Subclass this, and override either hook or both. Its parameters train with the head's."""
+    """A user's addition to ARCA's head or loss, whose parameters train with the head's.
+
+    Subclass this, and override either hook or both.
+    """
 
     class Settings(Record):
         """Typed fields with defaults. `--set`, `--config` and `--vary` take them beside the recipe's."""
@@ -28,28 +31,32 @@ class Extension(nn.Module):
         super().__init__()
         self.recipe, self.settings = recipe, settings
 
-    def anchors(self, routed: Tensor, scenes: Scenes) -> Tensor:
+    def anchors(self, routed: Tensor, scenes: SceneFeatures) -> Tensor:
         """Change ã [P, K, D] before the enhancer and the relation encoder read it."""
         return routed
 
     def losses(self, encoding: "Encoding", batch: Batch) -> dict[str, Tensor]:
-        """Scalars to add to the loss, by name."""
+        """Return scalars to add to the loss, by name."""
         return {}
 
 
 class ExtensionRecord(Record):
+    """What a run records of the extension that it was fitted with."""
+
     file: str
     sha256: str
     changes_the_head: bool  # if so, predicting needs the file too
 
 
 class ExtensionFile(NamedTuple):
+    """An extension's class, loaded from its file."""
+
     extension: type[Extension]
     record: ExtensionRecord
 
 
 def load_extension(file: PathLike) -> ExtensionFile:
-    """Runs the file. Only one that the user names comes here, never one that a run names."""
+    """Run an extension's file. Only one that the user names comes here, never one that a run names."""
     path = Path(file).resolve()
     if not path.is_file():
         raise ArcaError(f"The extension {file} does not exist.")

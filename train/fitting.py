@@ -59,13 +59,13 @@ def fit(
     declared = settings_of(extension_file)
     resolved = resolve_recipe(recipe, config, settings, declared, epochs=epochs, seed=seed, datasets=datasets)
     refuse_unread_photos(resolved, images)
-    where = pick_device(device)
-    gpus = ranks.from_all([(socket.gethostname(), where.index)]) if where.type == "cuda" else []
+    chosen_device = pick_device(device)
+    gpus = ranks.from_all([(socket.gethostname(), chosen_device.index)]) if chosen_device.type == "cuda" else []
     if len(set(gpus)) < len(gpus):
         raise ArcaError("Each rank of a fit needs a GPU of its own. Start fewer ranks, and leave out --device cuda:N.")
     if ranks.leads:
         DiskFolder(out).require_no_writer()
-    prepared = Fit(Cache(cache), resolved, extension_file, where, labels, images)
+    prepared = Fit(Cache(cache), resolved, extension_file, chosen_device, labels, images)
     prepared.warn_of_cuts()
     prepared.run(out, on_epoch, ranks)
     return out
@@ -85,7 +85,8 @@ class Fit:
     ) -> None:
         method = method_of(recipe)
         method.require_options(has_extension=bool(extension), has_labels=bool(labels))
-        self.cache, features, folder = cache, method.features(cache), photo_folder(recipe, images)
+        self.cache = cache
+        features, folder = method.features(cache), photo_folder(recipe, images)
         train_rows, self.held_out = training_rows(cache, recipe)
         supervision = method.supervision(cache, train_rows, Path(labels) if labels else None)
         rows = supervision.rows
@@ -128,6 +129,7 @@ class Fit:
         warn_of_cuts(self.cache.select(datasets=self.record.recipe.datasets), self.record.max_words, "this fit")
 
     def run(self, out: Path, on_epoch: EpochCallback | None = None, ranks: Ranks = ALONE, quiet: bool = False) -> None:
+        """Train, and write the run to `out`."""
         if found := differences(self.record.identity(), ranks.from_leader(self.record.identity())):
             raise ArcaError(f"Rank {ranks.rank} would fit another run than rank 0. Here,{listing(found)}")
         with self._own_random_numbers():
@@ -139,6 +141,6 @@ class Fit:
                 follow(trainer)
 
     def _own_random_numbers(self) -> AbstractContextManager[None]:
-        """Seeding must not disturb the caller's."""
+        """Fork torch's generators, so that seeding a fit does not disturb the caller's."""
         device = self.examples.device
         return torch.random.fork_rng([device] if device.type == "cuda" else [])

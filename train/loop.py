@@ -27,7 +27,7 @@ WARMUP_START = 0.1  # of the peak learning rate
 
 
 def learning_rate(recipe: Recipe, epochs_done: float) -> float:
-    """A linear warm-up, then cosine decay. A short fit warms up for at most half of its length."""
+    """Warm up linearly, then decay along a cosine. A short fit warms up for at most half of its length."""
     warmup = min(recipe.warmup_epochs, recipe.epochs / 2)
     if epochs_done < warmup:
         return recipe.learning_rate * (WARMUP_START + (1 - WARMUP_START) * epochs_done / warmup)
@@ -35,6 +35,8 @@ def learning_rate(recipe: Recipe, epochs_done: float) -> float:
 
 
 class Trainer:
+    """A head with its optimiser and its examples, which trains an epoch at a time."""
+
     def __init__(self, model: Head, examples: Examples, ranks: Ranks = ALONE, quiet: bool = False) -> None:
         reuse_freed_memory()
         self.model, self.recipe, self.examples, self.ranks = model, model.recipe, examples, ranks
@@ -44,7 +46,7 @@ class Trainer:
         )
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
-        """One pass over every phrase, counting epochs from 1. Returns the mean losses and the speed."""
+        """Pass over every row once, counting epochs from 1. Returns the mean losses and the speed."""
         recipe, count, started = self.recipe, len(self.examples), time.perf_counter()
         random = np.random.default_rng([recipe.seed, epoch])
         torch.manual_seed(random.integers(2**63) + self.ranks.rank)
@@ -65,7 +67,7 @@ class Trainer:
         return {"epoch": epoch, "loss": loss, **means, "seconds": seconds, "expressions_per_second": count / seconds}
 
     def _steps(self, random: np.random.Generator) -> Iterator[tuple[int, Any]]:
-        """Each batch's size, and its `Examples.step` if it has a phrase. Every rank draws the same."""
+        """Yield each batch's size, and its `Examples.step` if it has a phrase. Every rank draws the same batches."""
 
         def prepare(rows: np.ndarray) -> tuple[int, Any]:
             sample = self.examples.sample(rows, random)
@@ -75,6 +77,7 @@ class Trainer:
         return _one_ahead(steps) if self.examples.waits_for_files or self.examples.device.type == "cuda" else steps
 
     def learn(self, share: Any, whole: Any, *, epochs_done: float) -> dict[str, Tensor]:
+        """Take one optimiser step, and return the terms of its loss."""
         with fast_precision(self.examples.device):
             terms = self.model.losses(share, whole, self.ranks, epochs_done / self.recipe.epochs)
         self.optimizer.zero_grad()
@@ -90,7 +93,7 @@ class Trainer:
         return terms
 
     def _require_finite(self, sums: dict[str, Tensor], epoch: int) -> None:
-        """The weights too: the last step's gradients show in no loss."""
+        """Stop if a loss or a weight is not finite. The last step's gradients show only in the weights."""
         values = [*sums.values(), *(each.detach().sum() for each in self.model.parameters())]
         if not torch.stack(values).isfinite().all():
             kept = f"The checkpoint of epoch {epoch - 1} is kept. " if epoch > 1 else ""
@@ -99,7 +102,7 @@ class Trainer:
             )
 
     def state(self) -> dict[str, Tensor]:
-        """A copy of all that resuming needs, as flat tensors on the host."""
+        """Copy all that resuming needs, as flat tensors on the host."""
         state = {f"model.{name}": tensor for name, tensor in self.model.state_dict().items()}
         for index, moments in self.optimizer.state_dict()["state"].items():
             state |= {f"optimizer.{index}.{name}": tensor for name, tensor in moments.items()}
@@ -122,7 +125,7 @@ class Trainer:
 
 
 def _one_ahead(steps: Iterator[Any]) -> Iterator[Any]:
-    """The next step is prepared while this one trains."""
+    """Prepare the next step on another thread while this one trains."""
     with ThreadPoolExecutor(1) as pool:
         coming = pool.submit(next, steps, None)
         while step := coming.result():

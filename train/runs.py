@@ -39,6 +39,8 @@ Metrics = Mapping[str, float]
 
 
 class RunRecord(FolderRecord):
+    """The contents of run.json: all that decided a run's weights."""
+
     FILE = "run.json"
     KIND = "a run"
 
@@ -64,21 +66,25 @@ class RunRecord(FolderRecord):
 
     @property
     def max_words(self) -> int:
-        """How many of a phrase's words it reads; 0 for all."""
+        """How many of a phrase's words the run reads; 0 for all."""
         return self.method.max_words(self.features)
 
     def identity(self) -> dict[str, Any]:
-        """What must agree for two runs to be the same one."""
+        """Return the fields that must agree for two runs to be the same one."""
         fields = self.model_dump(include={"recipe", "rows_sha256", "code_sha256"})
         return fields | self.features.identity() | {"experts": [expert.key for expert in self.features.experts]}
 
 
 class TrainPhotos(NamedTuple):
+    """The photos that a run was trained on."""
+
     ids: list[str]
     fingerprints: np.ndarray  # zeros where they are unknown, as in a run of format 1 or 2
 
 
 class Run:
+    """A run's folder, with its record, weights, metrics and checkpoint."""
+
     def __init__(self, path: PathLike) -> None:
         self.path = local_path(path)
         self.record = RunRecord.read(self.path)
@@ -102,7 +108,7 @@ class Run:
         return (self.path / WEIGHTS).is_file()
 
     def train_photos(self) -> TrainPhotos:
-        """A list that is emptied or cut off would hide photos that were trained on, so it is checked."""
+        """Read the list of train photos. It is checked, as one that is cut off would hide photos that were seen."""
         path, expected = self.path / PHOTO_IDS, self.record.photos_sha256
         text = path.read_text(encoding="utf-8", errors="replace") if path.is_file() else ""
         ids = text.split()
@@ -118,7 +124,7 @@ class Run:
         return TrainPhotos(ids, tensors[expected].numpy())
 
     def open_cache(self, path: PathLike | None = None) -> Cache:
-        """A cache that has this run's features. By default, the one that it was fitted on."""
+        """Open a cache that has this run's features. By default, it is the one that the run was fitted on."""
         if path is None and not (is_url(self.record.cache) or Path(self.record.cache).exists()):
             raise ArcaError(f"{self.path} was fitted on {self.record.cache}, which is gone. Name the cache as well.")
         cache = Cache(self.record.cache if path is None else path)
@@ -133,13 +139,13 @@ class Run:
         return cache
 
     def warn_of_cuts(self, cache: Cache, rows: Expressions) -> None:
-        """Words that the cache has left out are lost to any run, but one that fine-tunes reads the text itself."""
+        """Warn of phrases that are cut short, whether by the run or by the cache. Fine-tuning reads the text itself."""
         own, cached = self.record.max_words, 0 if self.record.method.fine_tunes else cache.settings.text.max_tokens
         is_own = not cached or 0 < own <= cached
         warn_of_cuts(rows, own if is_own else cached, self.path if is_own else cache.path)
 
     def models(self) -> FeatureSettings:
-        """The run's feature settings, with an export's models found where it now lies."""
+        """Return the run's feature settings, with an export's models found where it now lies."""
 
         def locate(model: ModelSettings) -> str:
             return str(self.path.resolve() / model.source) if model.source.startswith(WITHIN_RUN) else model.source
@@ -162,7 +168,7 @@ class Run:
         return _read_tensors(self.path / WEIGHTS)[0]
 
     def _extension(self, file: PathLike | None) -> type[Extension] | None:
-        """The one that predictions need, if any. The user names its file: a run's word is not enough to run code."""
+        """Load the extension that predictions need, if any. The user names its file, as a run may not run code."""
         needed = self.record.extension
         if file and not needed:
             raise ArcaError(f"{self.path} was fitted without an extension. Leave out --extension.")
@@ -187,14 +193,14 @@ class Run:
         publish(self.path / METRICS, "".join(json.dumps(metrics) + "\n" for metrics in history))
 
     def checkpoint(self) -> tuple[dict[str, Tensor], list[Metrics]] | None:
-        """The trainer's state, and the metrics of the epochs that led to it."""
+        """Read the trainer's state and the metrics of the epochs that led to it, if there is a checkpoint."""
         if not (self.path / CHECKPOINT).is_file():
             return None
         state, notes = _read_tensors(self.path / CHECKPOINT)
         return state, parse_json(notes["history"])
 
     def save_checkpoint(self, state: Mapping[str, Tensor], history: Sequence[Metrics]) -> None:
-        """`state` is on the host and contiguous, as `host_copy` makes it."""
+        """Write a checkpoint. `state` is on the host and contiguous, as `host_copy` makes it."""
         _write_tensors(self.path / CHECKPOINT, state, history=json.dumps(history))
 
     def finish(self, model: Head) -> None:
@@ -214,7 +220,7 @@ class RunInProgress(Run):
 
 
 def host_copy(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """As safetensors wants them: contiguous, and with tied ones parted."""
+    """Copy tensors as safetensors wants them: on the host, contiguous, and with tied ones parted."""
     return {name: each.to("cpu", memory_format=torch.contiguous_format, copy=True) for name, each in tensors.items()}
 
 
@@ -223,7 +229,10 @@ def _write_tensors(path: Path, tensors: Mapping[str, Tensor], **notes: str) -> N
 
 
 def _read_tensors(path: Path) -> tuple[dict[str, Tensor], dict[str, str]]:
-    """The tensors are copies. As they come they keep the file mapped, and Windows could not replace or delete it."""
+    """Read and verify a file's tensors and notes.
+
+    The tensors are copied, or they would keep the file mapped, and Windows could not replace or delete it.
+    """
     with suppress(SafetensorError), safe_open(path, "pt") as file:
         names, notes = file.keys(), file.metadata() or {}
         tensors = {name: file.get_tensor(name).clone() for name in names}

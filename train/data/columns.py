@@ -1,4 +1,4 @@
-"""Where features wait for their batch: on the device if they fit, and else in the cache. The batches are the same."""
+"""Features are held on the device if they fit, and else streamed from the cache. The batches are the same."""
 
 import os
 from collections.abc import Sequence
@@ -34,13 +34,13 @@ class Columns:
 
 
 def send(array: np.ndarray | StoredArray, device: torch.device) -> Tensor:
-    """A copy from memory that is not pinned may wait for all that the GPU has queued."""
+    """Copy an array to the device. It is pinned first, or the copy might wait for all that the GPU has queued."""
     tensor = torch.from_numpy(np.asarray(array))
     return (tensor.pin_memory() if device.type == "cuda" else tensor).to(device, non_blocking=True)
 
 
 def _hold(array: np.ndarray | StoredArray, device: torch.device) -> Tensor:
-    """A piece at a time, as a GPU may have more room than its host has for each rank."""
+    """Copy an array to the device a piece at a time, as a GPU may have more room than its host has for each rank."""
     if isinstance(array, np.ndarray):
         return send(array, device)
     held, step = torch.empty(array.shape, dtype=torch.float16, device=device), max(1, PIECE_BYTES // array[:1].nbytes)
@@ -50,7 +50,7 @@ def _hold(array: np.ndarray | StoredArray, device: torch.device) -> Tensor:
 
 
 def _room(device: torch.device) -> float:
-    """On a CPU little is gained by holding more: the operating system keeps what was read, while it has room."""
+    """Return how many bytes may be held. On a CPU more gains little, as the operating system keeps what was read."""
     if MEMORY_VARIABLE not in os.environ:
         is_gpu = device.type == "cuda"
         return torch.cuda.mem_get_info(device)[0] / 2 / FITS_ON_GPU.get() if is_gpu else DEFAULT_MEGABYTES * 1e6

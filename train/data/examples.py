@@ -1,4 +1,4 @@
-"""What both models' training data share: rows, and drawing a batch of them. No box comes this far."""
+"""The rows of a fit or a prediction, and sampling batches from them. Both models build on this."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -47,7 +47,7 @@ class EncodedRows(NamedTuple):
     def from_cache(
         cls, cache: Cache, rows: Expressions, experts: Sequence[ExpertSettings], images: Path | None = None
     ) -> Self:
-        """With `images`, the photos take the place of the experts' features."""
+        """Read these rows' features from a cache. With `images`, the photos take the place of the experts' features."""
         photos, photo_of_row = cache.photos_of(rows)
         if images:
             require_present(photos, images)
@@ -66,7 +66,7 @@ class EncodedRows(NamedTuple):
 
 
 class Sample(NamedTuple):
-    """A batch before any feature is read: the given phrases, then those that were made, photo by photo."""
+    """The indices and tokens of a batch, before any feature is read. Given phrases come first, then made ones."""
 
     photos: np.ndarray  # [P] each once, however many phrases it has
     rows: np.ndarray  # [B] of the examples, or MADE
@@ -77,6 +77,7 @@ class Sample(NamedTuple):
 
     @property
     def given(self) -> np.ndarray:
+        """The rows of the examples that the given phrases come from."""
         return self.rows[self.rows != MADE]
 
 
@@ -116,7 +117,7 @@ class Examples(ABC):
 
     @property
     def widths(self) -> InputWidths | None:
-        """None where the head runs the frozen models itself."""
+        """The channels of the cached features, or None where the head runs the frozen models itself."""
         return None
 
     @property
@@ -126,14 +127,17 @@ class Examples(ABC):
 
     @abstractmethod
     def step(self, sample: Sample, random: np.random.Generator, ranks: Ranks) -> tuple[Any, Any]:
-        """The model's input for this rank's share of a batch, and what the losses need of the whole batch."""
+        """Build the model's input for this rank's share of a batch, and what the losses need of the whole batch."""
 
     @abstractmethod
     def supervision(self) -> list[np.ndarray]:
-        """All that training is told beyond the phrases."""
+        """Return all that training is told beyond the phrases, for the digest."""
 
     def sample(self, rows: np.ndarray, random: np.random.Generator | None = None) -> Sample:
-        """A row without a phrase brings its photo alone. With `random`, the speaker adds its phrases."""
+        """Gather these rows as a batch, and add made phrases if `random` is given.
+
+        A row without a phrase brings only its photo.
+        """
         first_rows, own_photo = distinct(self.photos[rows])
         photos, has_phrase = self.photos[rows[first_rows]], self.tokens[rows, 0] != PADDING
         rows = rows[has_phrase]
@@ -147,7 +151,7 @@ class Examples(ABC):
         return Sample(photos, rows, own_photo, tokens, spans, made.anchors)
 
     def digest(self) -> str:
-        """Identifies the rows, whatever else their cache holds."""
+        """Digest the rows and their supervision. Whatever else their cache holds does not count."""
         # Without the padding, whose width is that of the longest phrase in any split.
         is_word = self.tokens != PADDING
         is_used = np.bincount(self.tokens[is_word], minlength=len(self.words)) > 0

@@ -15,7 +15,7 @@ logger = logging.getLogger(__name__)
 
 
 def training_rows(cache: Cache, recipe: Recipe) -> tuple[Expressions, Expressions]:
-    """The train rows to train on, and those that `held_out_share` keeps back."""
+    """Select the train rows to train on, and those that `held_out_share` keeps back."""
     for dataset in recipe.datasets:
         if not cache.select([TRAIN], [dataset]):
             raise ArcaError(f"The data set '{dataset}' has no rows in the split '{TRAIN}' of {cache.path}.")
@@ -34,13 +34,16 @@ def training_rows(cache: Cache, recipe: Recipe) -> tuple[Expressions, Expression
 
 
 def val_rows(cache: Cache, recipe: Recipe) -> Expressions:
-    """Of the data sets that the recipe trains on."""
+    """Select the val rows of the data sets that the recipe trains on."""
     rows = cache.select(datasets=recipe.datasets)
     return rows.take(rows.splits == VAL)
 
 
 def _without_leaks(cache: Cache, rows: Expressions, all_splits: Expressions) -> Expressions:
-    """The RefCOCO sets share photos across their splits. One set alone keeps its official train split whole."""
+    """Leave out train rows whose photo is in another data set's val or test split.
+
+    The RefCOCO sets share photos across their splits. One set alone keeps its official train split whole.
+    """
     datasets = set(rows.datasets.tolist())
     held_out = all_splits.take(~np.strings.startswith(all_splits.splits, TRAIN))
     photo_ids, leaks = cache.photos.ids[rows.photos].tolist(), np.zeros(len(rows), bool)

@@ -24,7 +24,7 @@ PRONOUN_SHARE, ARTICLE_SHARE, FILLER_SHARE = 0.05, 0.15, 0.3
 
 
 class MadePhrases(NamedTuple):
-    """The same number for each of P photos, photo by photo."""
+    """Made phrases with their targets, photo by photo, and as many for each of P photos."""
 
     tokens: np.ndarray  # [phrases, L]
     subject_spans: np.ndarray  # [phrases, 2]
@@ -32,6 +32,8 @@ class MadePhrases(NamedTuple):
 
 
 class Fact(NamedTuple):
+    """Something that can be said of an anchor, with its wordings."""
+
     weight: float
     wordings: list[str]
     colour_words: Sequence[str] = ("",)
@@ -39,6 +41,8 @@ class Fact(NamedTuple):
 
 
 class Speaker:
+    """Makes phrases about the detections in a fit's photos."""
+
     def __init__(self, cache: Cache, rows: Expressions, anchors: Anchors, per_photo: int) -> None:
         """Photos are numbered as in `cache.photos_of(rows)`, and `anchors` are theirs."""
         classes = cache.settings.detector.classes
@@ -137,7 +141,7 @@ class Speaker:
 
 
 def speaker_for(cache: Cache, rows: Expressions, anchors: Anchors, per_photo: int) -> Speaker | None:
-    """None where no phrases are wanted, or where the detector gives nothing to call things by."""
+    """Make a speaker, unless no phrases are wanted or the detector gives nothing to call things by."""
     if not per_photo:
         return None
     if all(vocabulary.PLACEHOLDER.fullmatch(name) for name in cache.settings.detector.classes):
@@ -173,5 +177,5 @@ def _draw(weights: np.ndarray, random: np.random.Generator) -> np.ndarray:
 
 
 def _among(cache: Cache, words: set[str]) -> np.ndarray:
-    """[V]"""
+    """Mark [V] which of the cache's words are among these."""
     return np.array([word in words for word in cache.words.words.tolist()])

@@ -61,13 +61,13 @@ class Head(nn.Module, ABC):
 
     @abstractmethod
     def losses(self, share: Any, whole: Any, ranks: Ranks, progress: float) -> dict[str, Tensor]:
-        """The terms of the whole batch's loss, of which this rank computes a `share`. See `Examples.step`."""
+        """Compute the terms of the whole batch's loss, of which this rank encodes a `share`. See `Examples.step`."""
 
     @abstractmethod
     def predict(self, examples: Any, sample: Sample) -> Predictions: ...
 
     def parameter_groups(self) -> list[dict[str, Any]]:
-        """The optimiser's groups, each with its `share_of_rate` of the learning rate."""
+        """List the optimiser's groups, each with its `share_of_rate` of the learning rate."""
         return [{"params": list(self.parameters()), "share_of_rate": 1.0}]
 
     def retrieval_score(self, examples: Any) -> float:
@@ -104,17 +104,17 @@ class Method(ABC):
         return self.photo_side > 0
 
     def max_words(self, features: FeatureSettings) -> int:
-        """How many of a phrase's words it reads; 0 for all."""
+        """Return how many of a phrase's words the model reads; 0 for all."""
         return features.text.max_tokens
 
     def features(self, cache: Cache) -> FeatureSettings:
-        """The cache's settings, with the experts that the head will read."""
+        """Return the cache's settings, with the experts that the head will read."""
         if self.recipe.experts is None:
             return cache.settings
         return cache.settings.with_experts(map(cache.manifest.stored.expert, self.recipe.experts))
 
     def vocabulary(self, cache: Cache, rows: Expressions) -> list[str]:
-        """The words whose vectors it trains."""
+        """List the words whose vectors the head trains."""
         return []
 
     @abstractmethod

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 
 class Dropout(nn.Dropout):
-    """On a CPU, drawing random numbers is the slow part. Here each draw of 64 bits decides on four values."""
+    """Dropout that spends one 64-bit random number on four values, as drawing them is slow on a CPU."""
 
     def forward(self, values: Tensor) -> Tensor:
         if not (self.training and self.p and values.is_cpu):
@@ -20,10 +20,10 @@ def mlp(inputs: int, hidden: int, outputs: int) -> nn.Sequential:
 
 
 def standardise(width: int) -> nn.LayerNorm:
-    """For a frozen model's output, whose scale is arbitrary. The linear layer that follows does the learning."""
+    """Normalise a frozen model's output, whose scale is arbitrary. The linear layer that follows does the learning."""
     return nn.LayerNorm(width, elementwise_affine=False)
 
 
 def projection(inputs: int, width: int) -> nn.Module:
-    """From a frozen model's width to the head's."""
+    """Map a frozen model's width to the head's."""
     return nn.Sequential(standardise(inputs), nn.Linear(inputs, width))

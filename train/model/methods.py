@@ -22,7 +22,7 @@ def refuse_unread_photos(recipe: Recipe, images: PathLike | None) -> None:
 
 
 def photo_folder(recipe: Recipe, images: PathLike | None) -> Path | None:
-    """The folder of photos, if this recipe reads them."""
+    """Return the folder of photos, if this recipe reads them."""
     if not method_of(recipe).fine_tunes:
         return None
     if not images:

@@ -69,7 +69,7 @@ def resolve_recipe(
     extension: type[Record] = Record,
     **shortcuts: Any,
 ) -> AnyRecipe:
-    """The named recipe, then the TOML file's settings, then `settings`, then the shortcuts that are not None."""
+    """Change the named recipe by the TOML file, then by `settings`, then by the shortcuts that are not None."""
     if name not in RECIPES:
         raise unknown("recipe", name, RECIPES)
     recipe = RECIPES[name]

@@ -36,7 +36,7 @@ Names = Annotated[
 
 
 class Recipe(Record):
-    """docs/recipes.md explains each setting."""
+    """Every setting that decides a run's weights. docs/recipes.md explains each."""
 
     AUTO_STEPS: ClassVar[int]  # what `epochs = 0` aims at
     AUTO_EPOCHS: ClassVar[tuple[int, int]]  # the fewest and the most
@@ -67,7 +67,7 @@ class Recipe(Record):
     extension: dict[str, JsonValue] = Field(default_factory=dict)  # the settings of an `Extension`
 
     def changed(self, settings: Mapping[str, Any], origin: str = "", extension: type[Record] = Record) -> Self:
-        """A copy with other values, which may be given as text. `extension` declares further settings."""
+        """Copy the recipe with other values, which may be given as text. `extension` declares further settings."""
         prefix, ours = f"{origin}: " if origin else "", type(self).model_fields.keys() - NOT_SETTINGS
         for key in settings:
             if key not in ours and key not in extension.model_fields:
@@ -80,12 +80,12 @@ class Recipe(Record):
             raise ArcaError(prefix + explain(error)) from None
 
     def settings(self) -> dict[str, Any]:
-        """As `changed` takes them."""
+        """List the values in the form that `changed` takes."""
         values = self.model_dump(mode="json", exclude=NOT_SETTINGS) | self.extension
         return {key: value for key, value in values.items() if value is not None}
 
     def for_rows(self, rows: int) -> Self:
-        """With a number of epochs. A small data set needs more of them, to make enough steps."""
+        """Replace `epochs = 0` by a number. A small data set needs more of them, to make enough steps."""
         enough, (fewest, most) = math.ceil(self.AUTO_STEPS / math.ceil(rows / self.batch_size)), self.AUTO_EPOCHS
         return self.model_copy(update={"epochs": self.epochs or min(max(enough, fewest), most)})
 

@@ -35,8 +35,8 @@ class Phrases(NamedTuple):
     subject_mask: Tensor  # [B, L] true within the subject
 
 
-class Scenes(NamedTuple):
-    """What the frozen models saw in P photos."""
+class SceneFeatures(NamedTuple):
+    """The cached features of P photos, as the frozen models gave them."""
 
     anchors: Tensor  # [P, K, C]
     experts: Sequence[Tensor]  # M of [P, K, C]
@@ -47,8 +47,10 @@ class Scenes(NamedTuple):
 
 
 class Batch(NamedTuple):
+    """The phrases and photos of one step."""
+
     phrases: Phrases  # B given ones, then those that were made
-    scenes: Scenes  # each photo once, however many phrases it has
+    scenes: SceneFeatures  # each photo once, however many phrases it has
     own_photo: Tensor  # [B] rows of `scenes`
     made_anchors: Tensor | None = None  # what the made phrases describe; photo by photo, as many for each
     right_anchors: Tensor | None = None  # [B, K] true at anchors that match the row's box, if it is in the budget
@@ -56,8 +58,10 @@ class Batch(NamedTuple):
 
 @dataclass(frozen=True)
 class AnchorExamples(Examples):
+    """Examples whose photos are given as their anchors' features."""
+
     detections: Anchors  # of the P photos, on the host
-    features: Columns  # `Scenes`' fields, with the experts last
+    features: Columns  # `SceneFeatures`' fields, with the experts last
     trained_words: Tensor  # [V]
     right_anchors: np.ndarray | None  # [B, K]
     has_attention: bool
@@ -71,7 +75,7 @@ class AnchorExamples(Examples):
         device: torch.device,
         right_anchors: np.ndarray | None = None,
     ) -> Self:
-        """`vocabulary` has the words whose vectors the run trains, if any."""
+        """Put the features on the device. `vocabulary` has the words whose vectors the run trains, if any."""
         trained_words = {word: number for number, word in enumerate(vocabulary, PADDING + 1)}
         anchors = encoded.anchors
         assert anchors
@@ -98,9 +102,9 @@ class AnchorExamples(Examples):
     def supervision(self) -> list[np.ndarray]:
         return [] if self.right_anchors is None else [self.right_anchors]
 
-    def scenes(self, photos: np.ndarray) -> Scenes:
+    def scenes(self, photos: np.ndarray) -> SceneFeatures:
         anchors, colours, objectness, boxes_xyxy, sizes, *experts = self.features.take(photos)
-        return Scenes(anchors, experts, colours.flatten(2), objectness, boxes_xyxy, sizes)
+        return SceneFeatures(anchors, experts, colours.flatten(2), objectness, boxes_xyxy, sizes)
 
     def batch(self, sample: Sample) -> Batch:
         return Batch(
@@ -112,7 +116,7 @@ class AnchorExamples(Examples):
         )
 
     def step(self, sample: Sample, random: np.random.Generator, ranks: Ranks) -> tuple[Batch, Batch]:
-        """The head encodes phrases and photos apart, so a rank's phrases need not be those of its photos."""
+        """Split phrases and photos among the ranks. They are encoded apart, so their shares need not match."""
         whole = self.batch(sample)
         if ranks.count == 1:
             return whole, whole

@@ -6,6 +6,8 @@ from torch.nn.functional import linear
 
 
 class AttributeEnhancer(nn.Module):
+    """Mixes each anchor with learned attribute prototypes, through a gate."""
+
     def __init__(self, width: int, prototypes: int = 100) -> None:
         super().__init__()
         self.prototypes = nn.Parameter(torch.randn(prototypes, width) / width**0.5)
@@ -13,7 +15,7 @@ class AttributeEnhancer(nn.Module):
         self.norm = nn.LayerNorm(width, bias=False)  # a bias would move the scores of all anchors alike
 
     def forward(self, anchors: Tensor) -> Tensor:
-        """â [..., D] from ã [..., D]."""
+        """Compute the enhanced anchors â [..., D] from the routed ones ã [..., D]."""
         gamma = self.weights(anchors)
         attributes = gamma @ self.prototypes  # Eq. 5
         # The gate's first layer reads [ã ‖ attributes]. Its second half is applied to the prototypes, which are fewer.
@@ -23,5 +25,5 @@ class AttributeEnhancer(nn.Module):
         return self.norm(g * attributes + (1 - g) * anchors)  # Eq. 6
 
     def weights(self, anchors: Tensor) -> Tensor:
-        """γ [..., N]"""
+        """Compute γ [..., N], each anchor's weights on the prototypes."""
         return (anchors @ self.prototypes.T).softmax(-1)

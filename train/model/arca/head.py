@@ -9,7 +9,7 @@ from torch.nn.functional import normalize
 
 from arca.extract.runtime.ranks import Ranks
 from arca.train.data.examples import InputWidths, Sample, in_batches
-from arca.train.model.arca.batches import AnchorExamples, Batch, Scenes
+from arca.train.model.arca.batches import AnchorExamples, Batch, SceneFeatures
 from arca.train.model.arca.cues import BoxCue, ColourCue, log_prior
 from arca.train.model.arca.enhancer import AttributeEnhancer
 from arca.train.model.arca.losses import arca_losses
@@ -26,6 +26,8 @@ if TYPE_CHECKING:
 
 
 class Arca(Head):
+    """ARCA's head: the text encoder, routing, the attribute enhancer and the relation encoder."""
+
     recipe: ArcaRecipe
 
     def __init__(
@@ -60,8 +62,8 @@ class Arca(Head):
             subjects, anchors = recipe.cosine_scale * normalize(subjects, dim=-1), normalize(anchors, dim=-1)
         return Encoding(sentences, subjects, anchors, relations, log_prior(scenes) if recipe.prior else None)
 
-    def route(self, scenes: Scenes) -> Tensor:
-        """The routed anchors ã [P, K, D] of Eq. 1, with our cues added."""
+    def route(self, scenes: SceneFeatures) -> Tensor:
+        """Compute the routed anchors ã [P, K, D] of Eq. 1, with our cues added."""
         routed = sum((cue(scenes) for cue in self.cues), start=self.routing(scenes.anchors, scenes.experts))
         return self.extension.anchors(routed, scenes) if self.extension else routed
 
@@ -79,7 +81,7 @@ class Arca(Head):
 
     @torch.inference_mode()
     def prototype_weights(self, examples: AnchorExamples, photos: np.ndarray) -> np.ndarray | None:
-        """These are Eq. 5's γ."""
+        """Compute Eq. 5's γ [P, K, N] for these photos."""
         if not self.enhancer:
             return None
         batches = map(examples.scenes, in_batches(photos, 256))

@@ -17,7 +17,7 @@ NEGATIVES_PER_PHOTO = 2
 
 
 def arca_losses(model: "Arca", encoding: Encoding, batch: Batch) -> dict[str, Tensor]:
-    """The weighted terms whose sum is the loss. With the paper's recipe, that is Eq. 12."""
+    """Compute the weighted terms whose sum is the loss. With the paper's recipe, that sum is Eq. 12."""
     recipe, given = model.recipe, len(batch.own_photo)
     terms = _of_given_phrases(encoding.phrases(slice(given)), batch, recipe) if given else {}
     if batch.made_anchors is not None:
@@ -49,7 +49,7 @@ def _of_given_phrases(encoding: Encoding, batch: Batch, recipe: ArcaRecipe) -> d
 
 
 def supervision(scores: Tensor, is_right: Tensor) -> Tensor:
-    """On [B, K]: any anchor that matches the box will do. A row that has none costs nothing."""
+    """Cross-entropy on [B, K] scores, where any right anchor will do. A row that has none costs nothing."""
     accepted = is_right | ~is_right.any(1, keepdim=True)
     return -scores.log_softmax(1).masked_fill(~accepted, -torch.inf).logsumexp(1).mean()
 
@@ -69,7 +69,7 @@ def contrast_within_photo(scores: Tensor, own_photo: Tensor) -> Tensor:
 
 
 def contrast_bags(scores: Tensor, own_photo: Tensor) -> Tensor:
-    """All of the own photo's candidates against all of the batch's, so that an early wrong guess is not locked in."""
+    """InfoNCE between whole photos, as bags of candidates, so that an early wrong guess is not locked in."""
     return nn.functional.cross_entropy(scores.logsumexp(2), own_photo)
 
 

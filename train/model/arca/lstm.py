@@ -9,11 +9,13 @@ from torch.nn.utils.rnn import PackedSequence
 
 
 class Lstm(nn.LSTM):
-    """For packed tokens on a CPU, torch builds gradients of full size at every step, for the recurrent weights and
-    the inputs alike. Here each is built once."""
+    """An LSTM on packed tokens that builds each gradient once on a CPU.
+
+    Torch's own builds gradients of full size at every step, for the recurrent weights and the inputs alike.
+    """
 
     def states(self, tokens: Tensor, step_sizes: Tensor) -> Tensor:
-        """[T, D] for [T, C] packed tokens."""
+        """Compute the states [T, D] of [T, C] packed tokens."""
         if not (tokens.is_cpu and self.training):
             with torch.autocast("cuda", enabled=False):  # keeps cuDNN from float16, in which gradients vanish
                 return self(PackedSequence(tokens, step_sizes))[0].data

@@ -31,7 +31,7 @@ class ArcaMethod(Method):
         return cache.words.words[np.setdiff1d(rows.tokens, PADDING)].tolist() if self.recipe.train_words else []
 
     def supervision(self, cache: Cache, rows: Expressions, labels: Path | None) -> Supervision:
-        """There are no targets, unless `box_budget` draws some rows. Then [B, K] marks the anchors that match."""
+        """Give no targets, unless `box_budget` draws some rows. Then [B, K] marks the anchors that match their box."""
         budget = self.recipe.box_budget
         if not budget:
             return Supervision(rows)

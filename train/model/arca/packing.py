@@ -9,7 +9,7 @@ EMPTY = -1
 
 
 def pack(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The `slots` and `step_sizes` of `Phrases`.
+    """Lay out the `slots` and `step_sizes` of `Phrases`.
 
     A little padding is kept to round T up, because the CPU backend builds new kernels for each size that it meets.
     """

@@ -32,23 +32,23 @@ def pair_geometry(boxes_xyxy: Tensor, photo_sizes: Tensor) -> Tensor:
 
 
 class Relations(NamedTuple):
-    """r_ij = strength_ij · output(hidden_ij), left in factors."""
+    """The relation features r_ij = strength_ij · output(hidden_ij), left in factors."""
 
     hidden: Tensor  # [P, K, K, D]
     strength: Tensor  # [P, K, K] w_ij
     output: nn.Linear
 
     def features(self) -> Tensor:
-        """r_ij [P, K, K, D] in full."""
+        """Compute r_ij [P, K, K, D] in full."""
         return self.strength[..., None] * self.output(self.hidden)
 
     def dot(self, sentences: Tensor) -> Tensor:
-        """r_ijᵀ s [B, P, K, K] for [B, D] sentences."""
+        """Compute r_ijᵀ s [B, P, K, K] for [B, D] sentences."""
         offsets, pulled_back = sentences @ self.output.bias, sentences @ self.output.weight
         return linear(self.hidden, pulled_back, offsets).movedim(3, 0).contiguous() * self.strength
 
     def dot_own(self, sentences: Tensor) -> Tensor:
-        """r_ijᵀ s [P, B, K, K] for each photo's own [P, B, D] sentences."""
+        """Compute r_ijᵀ s [P, B, K, K] for each photo's own [P, B, D] sentences."""
         offsets, pulled_back = sentences @ self.output.bias[:, None], sentences @ self.output.weight
         products = torch.baddbmm(offsets, pulled_back, self.hidden.flatten(1, 2).mT)
         return products.unflatten(2, self.strength.shape[1:]) * self.strength[:, None]
@@ -58,7 +58,7 @@ class Relations(NamedTuple):
 
 
 class PairLayer(nn.Module):
-    """ReLU(Linear([ã_i ‖ ã_j ‖ δ_ij])) for all pairs."""
+    """The layer ReLU(Linear([ã_i ‖ ã_j ‖ δ_ij])), on all pairs of anchors."""
 
     def __init__(self, width: int, geometry_width: int, outputs: int) -> None:
         super().__init__()
@@ -71,6 +71,8 @@ class PairLayer(nn.Module):
 
 
 class RelationEncoder(nn.Module):
+    """Describes each ordered pair of a photo's anchors, and weights it by w_ij."""
+
     def __init__(self, width: int, geometry_width: int = 64, hidden_width: int | None = None) -> None:
         super().__init__()
         hidden_width = hidden_width or width
@@ -81,7 +83,7 @@ class RelationEncoder(nn.Module):
         self.strength_output = nn.Linear(hidden_width // 4, 1)
 
     def forward(self, anchors: Tensor, geometry: Tensor) -> Relations:
-        """From ã [P, K, D] and `pair_geometry`."""
+        """Compute Eq. 8 from the routed anchors ã [P, K, D] and their `pair_geometry`."""
         deltas = self.geometry(geometry)
         strength = self.strength_output(self.strength_hidden(anchors, deltas)).float().sigmoid()[..., 0]
-        return Relations(self.relation_hidden(anchors, deltas), strength, self.relation_output)
+        return Relations(self.relation_hidden(anchors, deltas), strength, self.relation_output)  # Eq. 8

@@ -9,6 +9,8 @@ from arca.train.model.layers import projection
 
 
 class DynamicRouting(nn.Module):
+    """Adds to each anchor a mixture of the experts' features, with weights α that the anchor chooses."""
+
     def __init__(self, anchor_width: int, expert_widths: Sequence[int], width: int) -> None:
         super().__init__()
         self.anchor = projection(anchor_width, width)
@@ -17,10 +19,10 @@ class DynamicRouting(nn.Module):
         self.router = nn.Linear(width, len(expert_widths), bias=False) if len(expert_widths) > 1 else None
 
     def forward(self, anchors: Tensor, experts: Sequence[Tensor]) -> Tensor:
-        """ã [P, K, D] from the detector's and the M experts' features, each [P, K, C]."""
+        """Compute ã [P, K, D] from the detector's and the M experts' features, each [P, K, C]."""
         a = self.anchor(anchors)
         f = [project(features) for project, features in zip(self.experts, experts, strict=True)]
         if self.router is None:
             return sum(f, start=a)
         alpha = self.router(a).softmax(-1).to(a.dtype)
-        return a + (alpha[..., None] * torch.stack(f, -2)).sum(-2)
+        return a + (alpha[..., None] * torch.stack(f, -2)).sum(-2)  # Eq. 1

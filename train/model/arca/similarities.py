@@ -11,18 +11,20 @@ from arca.train.model.arca.relations import Relations
 
 
 class Similarities(NamedTuple):
-    """Already divided by τ, and with the prior, if any, added."""
+    """How well phrases match anchors and pairs of anchors. These are divided by τ, and include any prior."""
 
     attribute: Tensor  # [..., K] âᵀ s_c
     relation: Tensor | None  # [..., K, K] r_ijᵀ s; None without a relation encoder
 
     def within(self, own_photo: Tensor) -> Self:
-        """From those of [B] phrases with all P photos, each phrase's with its own."""
+        """Select each of [B] phrases' similarities with its own photo, from those with all P."""
         own = torch.arange(len(own_photo), device=own_photo.device), own_photo
         return type(self)(self.attribute[own], None if self.relation is None else self.relation[own])
 
 
 class Encoding(NamedTuple):
+    """The vectors that the head makes of a batch's B phrases and P photos."""
+
     sentences: Tensor  # [B, D] s / τ, which relations are matched with
     subjects: Tensor  # [B, D] what anchors are matched with, over τ
     anchors: Tensor  # [P, K, D] â
@@ -38,7 +40,7 @@ class Encoding(NamedTuple):
         return self._replace(anchors=self.anchors[rows], relations=relations, log_prior=log_prior)
 
     def gathered(self, ranks: Ranks, phrases: int, photos: int) -> Self:
-        """That of the whole batch, so that a phrase's negatives come from all ranks."""
+        """Join all ranks' encodings, so that a phrase's negatives come from the whole batch."""
         sentences, subjects = (gather(ranks, each, phrases) for each in (self.sentences, self.subjects))
         relations = self.relations
         if relations:
@@ -48,20 +50,21 @@ class Encoding(NamedTuple):
         return type(self)(sentences, subjects, gather(ranks, self.anchors, photos), relations, log_prior)
 
     def across(self) -> Similarities:
-        """[B, P, ...]: of every phrase with every photo."""
-        attribute = torch.einsum("bd,pkd->bpk", self.subjects, self.anchors)
+        """Compute the similarities [B, P, ...] of every phrase with every photo."""
+        attribute = torch.einsum("bd,pkd->bpk", self.subjects, self.anchors)  # Eq. 14
         return _with_prior(attribute, self.relations.dot(self.sentences) if self.relations else None, self.log_prior)
 
     def photo_by_photo(self) -> Similarities:
-        """[B, ...]: of phrases that stand in the order of their photos, as many for each, with their own."""
+        """Compute the similarities [B, ...] of phrases with their own photo. Each photo has as many, in order."""
         sentences, subjects = (each.unflatten(0, (len(self.anchors), -1)) for each in (self.sentences, self.subjects))
         relation = self.relations.dot_own(sentences).flatten(0, 1) if self.relations else None
         log_prior = None if self.log_prior is None else self.log_prior.repeat_interleave(subjects.shape[1], 0)
-        return _with_prior((subjects @ self.anchors.mT).flatten(0, 1), relation, log_prior)
+        attribute = (subjects @ self.anchors.mT).flatten(0, 1)  # Eq. 14
+        return _with_prior(attribute, relation, log_prior)
 
 
 def _with_prior(attribute: Tensor, relation: Tensor | None, log_prior: Tensor | None) -> Similarities:
-    """A pair is as likely as both of its anchors. Eq. 13 and 15 then count an anchor's own prior once."""
+    """Add the prior. A pair is as likely as both of its anchors, so Eq. 13 and 15 count an anchor's own once."""
     if log_prior is None:
         return Similarities(attribute.float(), relation)
     of_pairs = log_prior[..., :, None] + log_prior[..., None, :]

@@ -37,6 +37,8 @@ class SelfAttention(nn.Module):
 
 
 class TextEncoder(nn.Module):
+    """An LSTM and self-attention over frozen word vectors, pooled into a sentence and a subject."""
+
     def __init__(self, word_width: int, vocabulary_size: int, recipe: ArcaRecipe) -> None:
         super().__init__()
         width = recipe.width
@@ -52,7 +54,7 @@ class TextEncoder(nn.Module):
         self.pooling = nn.Sequential(nn.Linear(width, width, bias=False), nn.Tanh(), nn.Linear(width, 1, bias=False))
 
     def forward(self, phrases: Phrases) -> tuple[Tensor, Tensor]:
-        """The sentence s and the subject s_c, each [B, D]."""
+        """Encode phrases as the sentence s and the subject s_c, each [B, D]."""
         e = self.standardise(phrases.vectors)
         if self.word_offsets is not None:
             e = e + nn.functional.embedding(phrases.trained_words, self.word_offsets, PADDING)

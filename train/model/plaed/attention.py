@@ -7,13 +7,15 @@ from arca.train.recipes import PlaedRecipe
 
 
 class Attention(nn.Module):
+    """Multi-head attention, with dropout on its output."""
+
     def __init__(self, recipe: PlaedRecipe) -> None:
         super().__init__()
         self.heads, self.dropout = recipe.attention_heads, nn.Dropout(recipe.dropout)
         self.query, self.key, self.value, self.output = (nn.Linear(recipe.width, recipe.width) for _ in range(4))
 
     def forward(self, queries: Tensor, keys: Tensor, values: Tensor, bias: Tensor | None = None) -> Tensor:
-        """Each is [B, tokens, D]. `bias` [B, keys] is added to the affinities, and is -inf at padding."""
+        """Attend with [B, tokens, D] inputs. `bias` [B, keys] is added to the affinities, and is -inf at padding."""
         projected = self.query(queries), self.key(keys), self.value(values)
         query, key, value = (each.unflatten(2, (self.heads, -1)).transpose(1, 2) for each in projected)
         bias = None if bias is None else bias[:, None, None].to(query.dtype)
@@ -22,6 +24,8 @@ class Attention(nn.Module):
 
 
 class SelfLayer(nn.Module):
+    """A transformer layer in which tokens attend to each other."""
+
     def __init__(self, recipe: PlaedRecipe) -> None:
         super().__init__()
         self.norm, self.attention, self.feed_forward = nn.LayerNorm(recipe.width), Attention(recipe), _block(recipe)
@@ -33,6 +37,8 @@ class SelfLayer(nn.Module):
 
 
 class CrossLayer(nn.Module):
+    """A transformer layer in which words attend to cells."""
+
     def __init__(self, recipe: PlaedRecipe) -> None:
         super().__init__()
         self.norm, self.attention, self.feed_forward = nn.LayerNorm(recipe.width), Attention(recipe), _block(recipe)

@@ -11,23 +11,21 @@ SIDES = {f"{side}{ending}" for side in ("left", "right") for ending in ("", "mos
 MIRRORED = {word: word.replace("left", "right") if "left" in word else word.replace("right", "left") for word in SIDES}
 # A crop would change what these mean.
 CLOCK = {"clock", "oclock"}
-PLACES = (
-    SIDES
-    | CLOCK
-    | set(
-        "top bottom upper lower middle center centre corner edge side first second third last 1st 2nd 3rd".split()  # noqa: SIM905
-    )
-)
+ORDINALS = {"first", "second", "third", "last", "1st", "2nd", "3rd"}
+REGIONS = {"top", "bottom", "upper", "lower", "middle", "center", "centre", "corner", "edge", "side"}
+PLACES = SIDES | CLOCK | ORDINALS | REGIONS
 AFTER_DIRECTLY = {"above", "behind", "below", "beside", "by", "in", "next", "under"}  # as in "right behind the dog"
 CROP_SHARE, MOST_CUT = 0.5, 0.25  # the latter from each side
 
 
 class View(NamedTuple):
+    """A crop of a photo, which may be mirrored."""
+
     crop_xyxy: tuple[float, float, float, float]
     mirrored: bool
 
     def of(self, photo: Image.Image, side: int) -> Image.Image:
-        """Squeezed to a square, so that no padding is needed."""
+        """Cut this view out of a photo, squeezed to a square so that no padding is needed."""
         x1, y1, x2, y2 = np.multiply(self.crop_xyxy, 2 * photo.size).tolist()
         picture = photo.resize((side, side), Image.Resampling.BILINEAR, (x1, y1, x2, y2))
         return ImageOps.mirror(picture) if self.mirrored else picture
@@ -39,7 +37,7 @@ WHOLE = View((0, 0, 1, 1), mirrored=False)
 def augment(
     words: Sequence[str], box_xyxy: np.ndarray, random: np.random.Generator
 ) -> tuple[View, Sequence[str], np.ndarray]:
-    """A view of the photo that has all of the box in it, with the phrase and the box to match."""
+    """Draw a view of the photo that has all of the box in it, and return it with the phrase and the box to match."""
     start, end = np.zeros(2), np.ones(2)
     if random.random() < CROP_SHARE and PLACES.isdisjoint(words):
         start = random.random(2) * box_xyxy[:2].clip(0, MOST_CUT)

@@ -17,6 +17,8 @@ from arca.train.recipes import PlaedRecipe
 
 
 class Backbones(nn.Module):
+    """The experts and the language model, with weights that train."""
+
     def __init__(self, features: FeatureSettings, recipe: PlaedRecipe, device: torch.device) -> None:
         super().__init__()
         self.recipe, self.experts = recipe, []
@@ -31,12 +33,12 @@ class Backbones(nn.Module):
         self.requires_grad_(True)
 
     def forward(self, pictures: Sequence[Image.Image], phrases: Sequence[Sequence[str]]) -> tuple[list[Tensor], Tensor]:
-        """What a cache would hold: each expert's grid, and the token states."""
+        """Compute what a cache would hold: each expert's grid, and the token states."""
         grids = [in_cells(expert.feature_grid(pictures), self.recipe.cells) for expert in self.experts]
         return grids, self.language(phrases)
 
     def train(self, mode: bool = True) -> Self:
-        """Batch norm keeps its statistics, as in DETR: a rank's few photos would make poor ones."""
+        """Stay in evaluation mode. Batch norm keeps its statistics, as a rank's few photos would make poor ones."""
         return super().train(False)
 
     @torch.no_grad()

@@ -23,6 +23,8 @@ Phrase = Sequence[str]
 
 
 class GridBatch(NamedTuple):
+    """PLAED's input: cached grids and token states, or else pictures and phrases."""
+
     own_photo: Tensor  # [B] rows of `grids` or `pictures`
     mask: Tensor  # [B, 1 + L] true at [CLS] and at real words
     word_vectors: Tensor  # [B, L, C]
@@ -45,17 +47,23 @@ class PlaedOutput(NamedTuple):
 
 
 class Targets(NamedTuple):
+    """The boxes that a batch should give."""
+
     boxes_xyxy: Tensor  # [B, 4] as fractions of the photo
     weights: Tensor  # [B] how far each box is trusted; 1 on average over a fit
 
 
 class Labels(NamedTuple):
+    """The boxes of a fit's rows, with how far each is trusted."""
+
     boxes_xyxy: np.ndarray  # [B, 4] in pixels; NaN for a row that brings only its photo
     weights: np.ndarray  # [B]
 
 
 @dataclass(frozen=True)
 class GridExamples(Examples):
+    """Examples for PLAED, with a box for each phrase if they are to train on."""
+
     recipe: PlaedRecipe
     labels: Labels | None
 
@@ -66,7 +74,7 @@ class GridExamples(Examples):
     def batch(self, sample: Sample) -> GridBatch: ...
 
     def _truth(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-        """Each phrase's box as fractions of its photo, and its weight. A made phrase's box is its anchor's."""
+        """Return each phrase's box as fractions of its photo, and its weight. A made phrase's box is its anchor's."""
         assert self.labels
         boxes_xyxy, weights = self.labels.boxes_xyxy[sample.rows], self.labels.weights[sample.rows]
         photos, is_made = sample.photos[sample.own_photo], sample.rows == MADE
@@ -81,6 +89,8 @@ class GridExamples(Examples):
 
 @dataclass(frozen=True)
 class CachedGrids(GridExamples):
+    """Examples whose grids and token states come from the cache."""
+
     grids: Columns
     states: Columns
     first_states: np.ndarray  # [B] the row of each phrase's [CLS] in `states`
@@ -137,31 +147,26 @@ class CachedGrids(GridExamples):
 
 @dataclass(frozen=True)
 class LivePhotos(GridExamples):
+    """Examples whose photos are opened, and augmented, for each batch."""
+
     ROWS_AT_ONCE = 16
 
     texts: np.ndarray  # [B]
     open_photo: Callable[[int, int], Image.Image]
-    knows_sides: bool = True  # whether the phrases are English, in which we can exchange left and right
-
-    @classmethod
-    def of(cls, encoded: EncodedRows, recipe: PlaedRecipe, labels: Labels | None, device: torch.device) -> Self:
-        assert encoded.open_photo
-        shared = cls.shared_fields(encoded, device)
-        return cls(**shared, recipe=recipe, labels=labels, texts=encoded.texts, open_photo=encoded.open_photo)
+    augments: bool
 
     @property
     def waits_for_files(self) -> bool:
         return True
 
     def batch(self, sample: Sample) -> GridBatch:
-        return self._batch(
-            [(photo, WHOLE) for photo in sample.photos[sample.own_photo].tolist()], self._phrases(sample)
-        )
+        views = [(photo, WHOLE) for photo in sample.photos[sample.own_photo].tolist()]
+        return self._batch(views, self._phrases(sample))
 
     def step(self, sample: Sample, random: np.random.Generator, ranks: Ranks) -> tuple[GridBatch, Targets]:
         (boxes_xyxy, weights), phrases = self._truth(sample), self._phrases(sample)
         views = [WHOLE] * len(phrases)
-        for row in range(len(phrases)) if self.recipe.augment and self.knows_sides else ():
+        for row in range(len(phrases)) if self.augments else ():
             views[row], phrases[row], boxes_xyxy[row] = augment(phrases[row], boxes_xyxy[row], random)
         own, photos = ranks.share(len(phrases)).tolist(), sample.photos[sample.own_photo].tolist()
         batch = self._batch([(photos[row], views[row]) for row in own], [phrases[row] for row in own])
@@ -172,13 +177,13 @@ class LivePhotos(GridExamples):
         texts = [*self.texts[sample.given].tolist(), *map(phrase_id, made)]
         return [split_words(text)[: self.recipe.max_words] for text in texts]
 
-    def _batch(self, sights: list[tuple[int, View]], phrases: list[Phrase]) -> GridBatch:
-        side, numbers = self.recipe.photo_size, {sight: number for number, sight in enumerate(dict.fromkeys(sights))}
+    def _batch(self, views: list[tuple[int, View]], phrases: list[Phrase]) -> GridBatch:
+        side, numbers = self.recipe.photo_size, {view: number for number, view in enumerate(dict.fromkeys(views))}
         with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            pictures = list(pool.map(lambda sight: sight[1].of(self.open_photo(sight[0], side), side), numbers))
+            pictures = list(pool.map(lambda view: view[1].of(self.open_photo(view[0], side), side), numbers))
         lengths = np.array(list(map(len, phrases)))
         return GridBatch(
-            own_photo=send(np.array([numbers[sight] for sight in sights]), self.device),
+            own_photo=send(np.array([numbers[view] for view in views]), self.device),
             mask=send(np.arange(1 + lengths.max()) <= lengths[:, None], self.device),
             word_vectors=self.word_vectors[:0],
             has_states=torch.ones(len(phrases), dtype=torch.bool, device=self.device),

@@ -13,7 +13,7 @@ class SemanticsBoost(nn.Module):
         self.to_words, self.among_cells = Attention(recipe), Attention(recipe)
 
     def forward(self, cells: Tensor, text: Tensor, padding: Tensor) -> Tensor:
-        """From cells [B, G, D] and text [B, 1 + L, D]. `padding` is 0 or -inf."""
+        """Boost the cells [B, G, D] with the text [B, 1 + L, D]. `padding` is 0 or -inf."""
         normed = self.norm(cells)
         boosted = normed + self.to_words(normed, text, text, padding)
         return cells + self.among_cells(boosted, boosted, normed)

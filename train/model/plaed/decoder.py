@@ -11,7 +11,7 @@ POSITIONS = 65  # of [CLS] and the words; later words share the last
 
 
 class TwoStageDecoder(nn.Module):
-    """Cells are [B, G, D], and text is [B, 1 + L, D]. Its `padding` is 0 at tokens, and else -inf."""
+    """PLAED's decoder, on cells [B, G, D] and text [B, 1 + L, D]. `padding` is 0 at tokens, and else -inf."""
 
     def __init__(self, recipe: PlaedRecipe) -> None:
         super().__init__()
@@ -33,7 +33,7 @@ class TwoStageDecoder(nn.Module):
         return self.cell_norm(tokens[:, : cells.shape[1]]), tokens[:, cells.shape[1] :]
 
     def second_stage(self, cells: Tensor, text: Tensor, focus: Tensor | None) -> Tensor:
-        """`focus` [B, G] is added to the words' affinities with the cells."""
+        """Let the words query the cells. `focus` [B, G] is added to their affinities."""
         for layer in self.cross_layers:
             text = layer(text, cells, focus)
         return text
@@ -43,5 +43,5 @@ class TwoStageDecoder(nn.Module):
 
 
 def _smooth_start(cells: int, width: int) -> Tensor:
-    """Random waves across the photo. Little data could not teach which cells are neighbours."""
+    """Initialise positions as random waves across the photo. Little data could not teach which cells are neighbours."""
     return torch.sin(cell_centres(cells) @ (3 * torch.randn(2, width)) + 2 * torch.pi * torch.rand(width))

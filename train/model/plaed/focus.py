@@ -15,12 +15,12 @@ class Focus(nn.Module):
         self.sought = nn.Linear(width, width)
 
     def forward(self, cells: Tensor, phrase: Tensor) -> Tensor:
-        """[B, G]: the log-probability that each of [B, G, D] cells is in the middle of the [B, D] phrase's target."""
+        """Give the log-probability [B, G] that each of [B, G, D] cells is in the middle of the [B, D] phrase's box."""
         return (cells @ self.sought(phrase)[..., None])[..., 0].float().mul(cells.shape[-1] ** -0.5).log_softmax(1)
 
 
 def commit(focus: Tensor, cell_boxes_xyxy: Tensor) -> Tensor:
-    """The focus, narrowed to the cells that see the box which most of it agrees on.
+    """Narrow the focus to the cells that see the box which most of it agrees on.
 
     Between two candidates, regression would give a box that fits neither. The likeliest cell is no guide either, as a
     large thing's probability is spread over many.
@@ -31,19 +31,19 @@ def commit(focus: Tensor, cell_boxes_xyxy: Tensor) -> Tensor:
 
 
 def agreement(focus: Tensor, cell_boxes_xyxy: Tensor, boxes_xyxy: Tensor) -> Tensor:
-    """[B]: the share of the focus that lies on cells which see about this box."""
+    """Measure the share [B] of the focus that lies on cells which see about this box."""
     overlaps = iou(cell_boxes_xyxy, boxes_xyxy[:, None]).nan_to_num()
     return (focus.exp() * ((overlaps - IOU_THRESHOLD) / 0.05).sigmoid()).sum(1).clamp(max=1)
 
 
 def middle_cells(boxes_xyxy: Tensor, cells: int) -> Tensor:
-    """[B, G]: what the focus should be. A Gaussian about each box's centre."""
+    """Make the focus's target [B, G]: a Gaussian about each box's centre."""
     centres, sides = (boxes_xyxy[:, :2] + boxes_xyxy[:, 2:]) / 2, boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]
     offsets = cell_centres(cells, boxes_xyxy.device) - centres[:, None]
     return (offsets / (SPREAD * sides.clamp(min=1 / cells)[:, None])).square().sum(2).mul(-0.5).softmax(1)
 
 
 def cell_centres(cells: int, device: torch.device | None = None) -> Tensor:
-    """[G, 2]: x and y as fractions of the photo, row by row."""
+    """List the cells' centres [G, 2], as x and y in fractions of the photo, row by row."""
     steps = (torch.arange(cells, device=device) + 0.5) / cells
     return torch.cartesian_prod(steps, steps).flip(1)

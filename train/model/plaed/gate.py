@@ -11,7 +11,7 @@ class SemanticGate(nn.Module):
         self.channels, self.positions = nn.Linear(2 * width, width), nn.Linear(2 * width, width)
 
     def forward(self, cells: Tensor, text: Tensor, padding: Tensor) -> Tensor:
-        """From cells [B, G, D] and text [B, 1 + L, D], which begins with [CLS]. `padding` is 0 or -inf."""
+        """Gate the cells [B, G, D] by the text [B, 1 + L, D], which begins with [CLS]. `padding` is 0 or -inf."""
         sentence, words, scale = text[:, 0], text[:, 1:], cells.shape[-1] ** -0.5
         affinities = scale * self.affinity(words) @ cells.mT
         weights = (affinities.logsumexp(2) + padding[:, 1:]).softmax(1)

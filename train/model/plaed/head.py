@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 
 class Plaed(Head):
+    """PLAED's head: the gate, the semantics boost, the two-stage decoder and a box regressor."""
+
     recipe: PlaedRecipe
 
     def __init__(self, recipe: PlaedRecipe, widths: InputWidths, backbones: "Backbones | None" = None) -> None:
@@ -83,13 +85,13 @@ class Plaed(Head):
         return torch.cat([centres - sides / 2, centres + sides / 2], -1)
 
     def _cells(self, grids: list[Tensor]) -> Tensor:
-        """[P, G, D], from each expert's [P, rows, columns, C]."""
+        """Pool and project each expert's [P, rows, columns, C] grid, and add them up as [P, G, D]."""
         pooled = (nn.functional.adaptive_avg_pool2d(grid.permute(0, 3, 1, 2), self.recipe.cells) for grid in grids)
         each = [project(grid.flatten(2).mT) for project, grid in zip(self.grids, pooled, strict=True)]
         return torch.stack(each).sum(0)
 
     def _text(self, states: Tensor, batch: GridBatch) -> Tensor:
-        """[B, 1 + L, D]. A phrase that was made has no cached states, so its word vectors speak for it."""
+        """Embed the text as [B, 1 + L, D]. A made phrase has no cached states, so its word vectors speak for it."""
         has_states = batch.has_states
         if self.training and self.words and self.recipe.state_dropout:
             has_states = has_states & (torch.rand(len(states), device=states.device) >= self.recipe.state_dropout)

@@ -19,7 +19,7 @@ logger = logging.getLogger(__name__)
 
 
 def with_boxes(cache: Cache, rows: Expressions, file: Path | None, recipe: PlaedRecipe) -> tuple[Expressions, Labels]:
-    """The rows to train on. With a file, the cache's own boxes go unseen.
+    """Select the rows to train on, with their boxes. With a file, the cache's own boxes go unseen.
 
     A row that has no box loses its phrase, and keeps its photo only if phrases are to be made on it.
     """

@@ -11,7 +11,7 @@ FOCUS_CELLS = 6  # nearest the middle, which learn the box too
 
 
 def plaed_losses(output: PlaedOutput, targets: Targets, recipe: PlaedRecipe, progress: float) -> dict[str, Tensor]:
-    """The weighted terms whose sum is the loss. `progress` goes from 0 to 1 during a fit."""
+    """Compute the weighted terms whose sum is the loss. `progress` goes from 0 to 1 during a fit."""
     true_xyxy = targets.boxes_xyxy
     overlap = iou(output.boxes_xyxy.detach(), true_xyxy)
     weights = targets.weights * informativeness(overlap, recipe.informative_samples * progress)
@@ -29,7 +29,7 @@ def plaed_losses(output: PlaedOutput, targets: Targets, recipe: PlaedRecipe, pro
 
 
 def regression(boxes_xyxy: Tensor, true_xyxy: Tensor, recipe: PlaedRecipe) -> dict[str, Tensor]:
-    """L1 on the centre and the sides, and GIoU, of [..., 4] boxes, broadcast."""
+    """Compute L1 on the centre and the sides, and GIoU, of [..., 4] boxes, broadcast."""
     top_left, bottom_right = (boxes_xyxy - true_xyxy).chunk(2, -1)
     return {
         "l1": recipe.l1_weight * ((top_left + bottom_right).abs() / 2 + (bottom_right - top_left).abs()).sum(-1),
@@ -44,10 +44,8 @@ def informativeness(overlap: Tensor, strength: float) -> Tensor:
 
 
 def generalised_iou(first_xyxy: Tensor, second_xyxy: Tensor) -> Tensor:
-    """Importing torchvision's would add seconds to the start of every fit."""
+    """Compute GIoU, broadcast. Importing torchvision's would add seconds to the start of every fit."""
     overlap = iou(first_xyxy, second_xyxy)
-    areas = (first_xyxy[..., 2:] - first_xyxy[..., :2]).prod(-1) + (second_xyxy[..., 2:] - second_xyxy[..., :2]).prod(
-        -1
-    )
+    areas = sum((box[..., 2:] - box[..., :2]).prod(-1) for box in (first_xyxy, second_xyxy))
     hull = first_xyxy[..., 2:].maximum(second_xyxy[..., 2:]) - first_xyxy[..., :2].minimum(second_xyxy[..., :2])
     return overlap - 1 + areas / (1 + overlap) / hull.prod(-1)

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import torch
@@ -58,11 +57,13 @@ class PlaedMethod(Method):
     ) -> GridExamples:
         if not self.fine_tunes:
             return CachedGrids.of(rows, self.recipe, targets, device)
-        examples = LivePhotos.of(rows, self.recipe, targets, device)
-        if targets and self.recipe.augment and is_plainly_foreign(rows.texts.tolist()):
+        augments = bool(targets) and self.recipe.augment
+        if augments and is_plainly_foreign(rows.texts.tolist()):
             logger.warning("The phrases are not English, so flips and crops, which could falsify them, are left out.")
-            return replace(examples, knows_sides=False)
-        return examples
+            augments = False
+        assert rows.open_photo
+        shared = LivePhotos.shared_fields(rows, device) | {"recipe": self.recipe, "labels": targets}
+        return LivePhotos(**shared, texts=rows.texts, open_photo=rows.open_photo, augments=augments)
 
     def build_head(
         self,
