@@ -62,8 +62,14 @@ class PlaedMethod(Method):
             logger.warning("The phrases are not English, so flips and crops, which could falsify them, are left out.")
             augments = False
         assert rows.open_photo
-        shared = LivePhotos.shared_fields(rows, device) | {"recipe": self.recipe, "labels": targets}
-        return LivePhotos(**shared, texts=rows.texts, open_photo=rows.open_photo, augments=augments)
+        return LivePhotos(
+            **LivePhotos.shared_fields(rows, device),
+            recipe=self.recipe,
+            labels=targets,
+            texts=rows.texts,
+            open_photo=rows.open_photo,
+            augments=augments,
+        )
 
     def build_head(
         self,
