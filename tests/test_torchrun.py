@@ -8,10 +8,9 @@ import torch
 
 import gradients
 from arca.cache import Cache
-from arca.cache.manifest import Manifest
 from arca.evaluate import inspect, score_splits
 from arca.train.runs import Run
-from processes import ARCA, EAGER, finish, run, start, succeed, torchrun, wait_until
+from processes import ARCA, SHARD_EACH_PHOTO, finish, run, start, stopped_at, succeed, torchrun, wait_until_holding
 from project import TINY_TUNING, features_of
 from scenes import SMALL, SMALL_PLAED
 
@@ -36,21 +35,25 @@ def two_machines(*command, second=()):
 
 
 def test_an_extraction_resumes_with_other_ranks_and_holds_what_one_process_makes(project):
-    for photo in range(6, 200):
+    for photo in range(6, 40):
         project.add_photo(photo)
     (project.photos / "7.png").write_bytes((project.photos / "7.png").read_bytes()[:100])
     command = project.command_line()
-    process = start(*torchrun(2), *EAGER, *command)
-    wait_until(lambda: Manifest.is_in(project.cache) and len(Manifest.read(project.cache).shards()) > 12, process)
-    process.kill()  # torchrun alone: its ranks end by themselves, or `finish` would wait for them
+    (holding := project.root / "holding").mkdir()
+    process = start(*torchrun(2), *stopped_at("expert-*", 4, holding, SHARD_EACH_PHOTO), *command)
+    try:
+        wait_until_holding(holding, process, count=2)  # each rank has stored three photos, and half of a fourth
+    finally:
+        process.kill()  # torchrun alone: its ranks end by themselves, or `finish` would wait for them
     finish(process)
-    assert 0 < inspect(project.cache, verify=True)["stored_photos"] < 199
+    assert 3 <= inspect(project.cache, verify=True)["stored_photos"] <= 6  # rank 1's may not be in the manifest yet
 
     resumed = run(*torchrun(3), ARCA, *command)
+    assert "39 photos: 6 cached, 33 to compute" in resumed.stderr
     assert "on rank 0 of 3" in resumed.stderr
     assert resumed.stderr.count("7.png: ") == 1
     assert resumed.returncode != 0
-    assert inspect(project.cache, verify=True)["stored_photos"] == 199
+    assert inspect(project.cache, verify=True)["stored_photos"] == 39
     assert run(ARCA, *command, "--out", project.root / "alone").returncode == 1
     np.testing.assert_equal(features_of(project.cache), features_of(project.root / "alone"))
     assert Cache(project.cache).manifest.contents == Cache(project.root / "alone").manifest.contents

@@ -1,5 +1,6 @@
 """The installed command in processes of its own, to be killed, capped or run on several ranks."""
 
+import json
 import os
 import socket
 import subprocess
@@ -7,14 +8,25 @@ import sys
 import time
 from pathlib import Path
 
+import stopping
+
 ARCA = str(Path(sys.executable).with_name("arca"))
-# As the command, but storing its work at every chance, so that a short test passes through all states.
-EAGER = [
-    sys.executable,
-    "-c",
-    "import arca.extract.jobs.workers as w, arca.train.epochs as e, arca.pipeline as p;"
-    "w.SHARD_PHOTOS = 1; e.CHECKPOINT_SECONDS = 0; p.main()",
-]
+# Constants with which a command stores its work at every chance, so that a short test has some to resume from.
+SHARD_EACH_PHOTO = {"arca.extract.jobs.workers.SHARD_PHOTOS": 1}
+CHECKPOINT_EACH_EPOCH = {"arca.train.epochs.CHECKPOINT_SECONDS": 0}
+
+
+def stopped_at(point, count, how, constants=None):
+    """Stands in for `ARCA`, and stops the `count`-th time that it reaches `point`, as stopping.py describes.
+
+    `how` is a signal, or a folder in which the process says that it is holding.
+    """
+    plan = {"point": point, "count": count, "how": how, "constants": constants or {}}
+    return [sys.executable, stopping.__file__, json.dumps(plan, default=str)]
+
+
+def wait_until_holding(folder, process, count=1):
+    wait_until(lambda: len(list(folder.iterdir())) == count, process)
 
 
 def start(*command, **options):
