@@ -1,8 +1,7 @@
-"""The docs' examples run, and their table of settings is complete."""
+"""The docs' examples run and print what the docs show, and their tables of files and settings are complete."""
 
 import json
 import re
-import shlex
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -15,22 +14,17 @@ from arca.extract.presets import PRESETS, choose_preset
 from arca.extract.sources import Family
 from arca.train import fit
 from arca.train.recipes import RECIPES, ArcaRecipe, PlaedRecipe, Recipe
+from documented import DOCS, ROOT, assert_same_shape, examples, first_column, text_of
 from downloads import write_coco_photos, write_refer, write_referit
-from project import TINY_TUNING
+from project import TINY_TUNING, noise_photo
 from scenes import SMALL, SMALL_PLAED
 
-DOCS = Path(__file__).parents[1] / "docs"
-
-
-def examples(page, language):
-    blocks = re.findall(rf"```{language}\n(.*?)```", (DOCS / page).read_text(encoding="utf-8"), re.DOTALL)
-    assert blocks
-    return blocks
+COMMAND_PAGES = ["commands.md", "recipes.md", "sweeps.md"]
+PYTHON_PAGES = ["python.md", "cache.md", "paper.md", "extending.md"]
 
 
 def commands(page):
-    lines = "".join(examples(page, "sh")).replace("\\\n", "").splitlines()
-    return [shlex.split(line)[1:] for line in lines]
+    return [example.arguments for example in examples(page, "sh")]
 
 
 def work_in(project, monkeypatch):
@@ -41,12 +35,38 @@ def work_in(project, monkeypatch):
     monkeypatch.chdir(project.root)
 
 
-def test_the_commands_run(arca, project, monkeypatch):
+def test_the_commands_run_and_print_what_is_shown(arca, project, monkeypatch):
+    for photo in range(6, 14):  # an interval needs ten val photos
+        project.add_photo(photo, "val")
+    for row in project.rows:
+        row["dataset"] = "demo"
     work_in(project, monkeypatch)
-    Path("context.py").write_text(examples("sweeps.md", "python")[0])
-    for command in [*commands("commands.md"), *commands("recipes.md"), *commands("sweeps.md")]:
-        result = arca(*command)
-        assert result.exit_code == 0, (command, result.stderr)
+    Path("context.py").write_text(examples("sweeps.md", "python")[0].code)
+    for example in (each for page in COMMAND_PAGES for each in examples(page, "sh")):
+        result = arca(*example.arguments)
+        assert result.exit_code == 0, (example.code, result.stderr)
+        if example.output:
+            assert_same_shape(result.stdout, example.output)
+        if "--all-splits" in example.arguments:
+            written = {re.sub(r"plot-\w+", "plot-KEY", path.name) for path in Path("sweep").glob("[!.]*")}
+            assert written == {name.rstrip("/") for name in first_column("sweeps.md", "File")}
+    written = {path.name for path in Path("run").glob("[!.]*")}
+    assert written == first_column("commands.md", "File in the run folder") - {"checkpoint.safetensors"}
+
+
+def test_the_readmes_commands_run(arca, project, monkeypatch):
+    work_in(project, monkeypatch)
+    noise_photo(0).save("photo.jpg")
+    for example in examples(ROOT / "README.md", "sh"):
+        if example.code.startswith("arca "):
+            assert arca(*example.arguments).exit_code == 0, example.code
+    assert Path("found.jpg").is_file()
+
+
+def test_no_output_is_shown_that_no_test_compares():
+    compared = [(page, "sh") for page in COMMAND_PAGES] + [(page, "python") for page in PYTHON_PAGES]
+    shown = sum(len(re.findall(r"```\w+ output", text_of(page))) for page in [ROOT / "README.md", *DOCS.glob("*.md")])
+    assert shown == sum(bool(example.output) for each in compared for example in examples(*each)) > 0
 
 
 @pytest.mark.usefixtures("parser_model", "in_pytorch")
@@ -69,7 +89,7 @@ def test_from_the_downloads_to_the_papers_tables(arca, models, tmp_path, monkeyp
     assert re.findall(r"(\w+) +refcoco\+ ", results[4].stdout) == ["val", "testA", "testB"]
     assert "trained on 1 of its 2 photos. The detector saw none" in results[-1].stdout
 
-    table = (DOCS / "paper.md").read_text("utf-8").partition("## Tables 2 and 3")[2]
+    table = text_of("paper.md").partition("## Tables 2 and 3")[2]
     rows = [found for line in table.splitlines() if (found := re.findall(r"`(\w+=\S+)`", line))]
     weights = {Path("runs/refcoco/weights.safetensors").read_bytes()}
     for number, settings in enumerate(rows):
@@ -104,20 +124,22 @@ def test_from_nothing_to_a_prediction(arca, project, monkeypatch):
     assert json.loads(result.stdout)[0]["text"] == "the referee"
 
 
-@pytest.mark.parametrize("page", ["python.md", "cache.md", "paper.md", "extending.md"])
+@pytest.mark.parametrize("page", PYTHON_PAGES)
 def test_the_python_examples_run(project, monkeypatch, capsys, page):
     work_in(project, monkeypatch)
     extract_features("annotations.jsonl", images="photos", out="zarr-cache", store="zarr")
     fit(extract_features("annotations.jsonl", images="photos", out="cache"), out="run")
     monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
     monkeypatch.setitem(experts.REGISTRY.families, "brightness", Family(""))  # so that it is removed again
-    for block in examples(page, "python"):
-        exec(block, vars(module))
-        assert capsys.readouterr().out
+    for example in examples(page, "python"):
+        exec(example.code, vars(module))
+        assert (printed := capsys.readouterr().out)
+        if example.output:
+            assert printed == example.output.text
 
 
 def test_every_link_leads_somewhere():
-    for page in [DOCS.parent / "README.md", *DOCS.glob("*.md")]:
+    for page in [ROOT / "README.md", *DOCS.glob("*.md")]:
         for file, section in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
             target = page.parent / (file or page.name)
             assert target.exists(), (page.name, file)
@@ -127,7 +149,7 @@ def test_every_link_leads_somewhere():
 
 def test_every_setting_is_explained():
     def explained(page):
-        return re.findall(r"^\| `(\w+)` \|.*\|.*\|.*\|$", (DOCS / page).read_text("utf-8"), re.MULTILINE)
+        return re.findall(r"^\| `(\w+)` \|.*\|.*\|.*\|$", text_of(page), re.MULTILINE)
 
     def settings(kind):
         return [name for name in kind.model_fields if name not in ("model", "extension")]
