@@ -21,7 +21,7 @@ from arca.extract.jobs.missing import add_missing, follow
 from arca.extract.models import naming_all_missing
 from arca.extract.photos.survey import stamp_photos, survey_photos
 from arca.extract.presets import Preset, choose_preset, require_effect
-from arca.extract.replacing import CachedRows, describe_replacement
+from arca.extract.replacing import CachedRows, describe_replacement, trial_refusal
 from arca.extract.runtime.machine import device_name
 from arca.extract.runtime.ranks import Ranks, collective
 from arca.extract.text.expressions import tabulate
@@ -87,7 +87,7 @@ def extract_features(
         photos, unreadable = survey_photos(stamps, images, writer.known_photos(), writer.note_surveyed)
         is_cut_alike = manifest and manifest.settings.text.max_tokens == settings.text.max_tokens
         if limit and earlier and not is_cut_alike:
-            raise ArcaError(f"--max-words would change all rows in {folder}. A trial with --limit needs another --out.")
+            raise trial_refusal(f"--max-words would change all rows in {folder}.")
         known_words = previous_table(folder, "words", Words)
         known_rows = earlier.rows if earlier and is_cut_alike else None
         expressions, vocabulary = tabulate(

@@ -43,3 +43,19 @@ def test_a_rerun_names_what_it_replaces(arca, project):
     assert "Replaced 2 of the 12 rows" in said
     assert "train: 1 of 8, and it will have 7\n  val: 1 of 4, and it will have 4" in said
     assert "Replaced 1 photos" in said
+
+
+def test_a_damaged_list_of_photos_does_not_hide_the_rows(arca, project):
+    before = Cache(project.extract()).manifest.contents
+    (shard,) = project.cache.glob("shards/photos-*")
+    shard.write_text("damaged")
+    with pytest.raises(ArcaError, match=r"list of photos .* is damaged.* A trial with --limit needs another --out\.$"):
+        project.extract(limit=2)
+    with pytest.raises(ArcaError, match="has expressions, which would be dropped"):
+        project.extract(annotations=[])
+    assert "Replaced" not in arca(*project.command_line()).stderr
+    assert Cache(project.cache).manifest.contents == before
+
+    shard.write_text("damaged")
+    del project.rows[8:]
+    assert "Replaced 4 of the 12 rows" in arca(*project.command_line()).stderr
