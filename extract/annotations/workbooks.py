@@ -21,7 +21,7 @@ def load_sheets(path: Path) -> Sheets:
 
     with path.open("rb") as file, CalamineWorkbook.from_filelike(file) as workbook:
         return {
-            each.name: _cells(workbook.get_sheet_by_name(each.name)) if each.visible == SheetVisibleEnum.Visible else []
+            each.name: _cells(workbook, each.name) if each.visible == SheetVisibleEnum.Visible else []
             for each in workbook.sheets_metadata
             if each.typ == SheetTypeEnum.WorkSheet
         }
@@ -53,10 +53,17 @@ def read_sheets(path: Path, sheets: Sheets) -> Reading:
     return whole
 
 
-def _cells(sheet: Any) -> list[list[Cell]]:
-    """A merged cell's value stands in each of its rows."""
+def _cells(workbook: Any, name: str) -> list[list[Cell]]:
+    """Read one sheet. A merged cell's value stands in each of its rows."""
+    from python_calamine import MergedCellsNotSupported
+
+    try:
+        sheet = workbook.get_sheet_by_name(name, load_merged_cells=True)
+        merged = sheet.merged_cell_ranges
+    except MergedCellsNotSupported:  # in OpenDocument they stay blank, as in CSV
+        sheet, merged = workbook.get_sheet_by_name(name, load_merged_cells=False), []
     rows = [list(map(_cell, row)) for row in sheet.to_python(skip_empty_area=False)]
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
+    for (top, left), (bottom, _) in merged:
         for row in rows[top + 1 : bottom + 1]:
             row[left : left + 1] = rows[top][left : left + 1]
     return rows

@@ -3,6 +3,7 @@
 import json
 import pickle
 import shutil
+from zipfile import ZipFile
 
 import pytest
 from openpyxl import Workbook
@@ -55,6 +56,7 @@ def test_a_files_own_splits_come_before_its_name(tmp_path):
         summary(write_json(tmp_path / "table.json", [ROW | {"split": "val"}, ROW | {"split": None}]))
 
 
+@pytest.mark.filterwarnings("error:.*load_merged_cells")
 def test_a_workbook_with_a_title_merged_cells_and_several_sheets(tmp_path, caplog):
     book = Workbook()
     for row in [["Our phrases"], [], ["Image", "Text", "x", "y", "width", "height", "Split"]]:
@@ -77,6 +79,20 @@ def test_a_workbook_with_a_title_merged_cells_and_several_sheets(tmp_path, caplo
     book.save(path)
     with pytest.raises(ArcaError, match="Sheet row 5: the split is blank below 'val'"):
         summary(path)
+
+
+@pytest.mark.filterwarnings("error:.*load_merged_cells")
+def test_an_opendocument_workbook(tmp_path):
+    cell = '<table:table-cell office:value-type="string"><text:p>{}</text:p></table:table-cell>'
+    rows = "".join(
+        f"<table:table-row>{''.join(map(cell.format, row))}</table:table-row>" for row in (ROW, ROW.values())
+    )
+    sheet = f'<office:spreadsheet><table:table table:name="val">{rows}</table:table></office:spreadsheet>'
+    with ZipFile(path := tmp_path / "rows.ods", "w") as archive:
+        archive.writestr("mimetype", "application/vnd.oasis.opendocument.spreadsheet")
+        archive.writestr("META-INF/manifest.xml", "<manifest:manifest/>")
+        archive.writestr("content.xml", f"<office:document-content>{sheet}</office:document-content>")
+    assert summary(path) == [("a.jpg", "left dog", None, "val")]
 
 
 def test_hugging_faces_names_start_from_each_splits_folder(project):
