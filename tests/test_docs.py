@@ -131,6 +131,7 @@ def test_the_python_examples_run(project, monkeypatch, capsys, page):
     fit(extract_features("annotations.jsonl", images="photos", out="cache"), out="run")
     monkeypatch.setitem(sys.modules, "example", module := ModuleType("example"))
     monkeypatch.setitem(experts.REGISTRY.families, "brightness", Family(""))  # so that it is removed again
+    monkeypatch.setitem(experts.REGISTRY.families, "crop-colour", Family(""))
     for example in examples(page, "python"):
         exec(example.code, vars(module))
         assert (printed := capsys.readouterr().out)

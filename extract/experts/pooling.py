@@ -1,6 +1,13 @@
 """Averaging a grid of features within boxes."""
 
+from collections.abc import Iterable
+
 import numpy as np
+
+
+def pool_grids(grids: Iterable[np.ndarray], boxes_xyxy: np.ndarray) -> np.ndarray:
+    """Average each photo's [C, rows, columns] grid within its boxes, which gives [P, K, C] for [P, K, 4] boxes."""
+    return np.stack([pool(grid.transpose(1, 2, 0), boxes) for grid, boxes in zip(grids, boxes_xyxy, strict=True)])
 
 
 def pool(grid: np.ndarray, boxes_xyxy: np.ndarray) -> np.ndarray:

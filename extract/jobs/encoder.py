@@ -3,6 +3,7 @@
 from collections.abc import Collection, Sequence
 from importlib import import_module
 from itertools import starmap
+from typing import Any
 
 import numpy as np
 from PIL import Image
@@ -13,7 +14,7 @@ from arca.cache.settings import ANCHORS, ExpertSettings, FeatureSettings
 from arca.cache.tables import AnchorFeatures, Anchors, Grids, Photos
 from arca.extract import detectors, experts
 from arca.extract.detectors.base import Candidates, top_k
-from arca.extract.experts.pooling import pool
+from arca.extract.experts.pooling import pool_grids
 from arca.extract.photos.colours import colour_shares
 from arca.extract.runtime.loading import load_model
 from arca.extract.runtime.machine import Cores
@@ -27,7 +28,8 @@ class PhotoEncoder:
     def __init__(
         self, settings: FeatureSettings, key_sets: Collection[Collection[str]], device: str, cores: Cores
     ) -> None:
-        self.settings, self.models = settings, {}
+        self.settings = settings
+        self.models: dict[str, Any] = {}
         if any(expert.cells for expert in settings.experts):
             import_module("torch")  # which resamples grids; loaded by a worker, it would escape the limit on threads
         if any(ANCHORS in keys for keys in key_sets):
@@ -44,17 +46,34 @@ class PhotoEncoder:
         Without `ANCHORS` among the keys, the anchors' [P, K, 4] boxes are needed.
         """
         tables: dict[str, AnchorFeatures] = {}
-        own_grids = []
         if boxes_xyxy is None:
-            detector, proposed = self.settings.detector, starmap(Candidates, self.models[ANCHORS](images))
+            detector = self.settings.detector
+            proposed = starmap(Candidates, self.models[ANCHORS](images))
             best = [top_k(each, detector.top_k, detector.nms_iou, detector.area_weight) for each in proposed]
             tables[ANCHORS] = anchors = _anchors(best, photos, images)
-            boxes_xyxy, own_grids = anchors.boxes_xyxy, [each.grid for each in best]
+            boxes_xyxy = anchors.boxes_xyxy
+        fractions = boxes_xyxy / _extents(photos)
         for expert in (each for each in self.settings.experts if each.key in keys):
-            is_own = self._comes_with_anchors(expert, keys)
-            grids = own_grids if is_own else [grid for (grid,) in self.models[expert.key](images)]
-            tables[expert.key] = _expert_features(grids, boxes_xyxy, photos, expert.cells)
+            if self._comes_with_anchors(expert, keys):
+                grids = [each.grid for each in best]
+                features = pool_grids(grids, fractions)
+            else:
+                features, grids = self._run_expert(expert, images, fractions)
+            tables[expert.key] = _expert_table(features, grids, photos, expert.cells)
         return tables
+
+    def _run_expert(
+        self, expert: ExpertSettings, images: Sequence[Image.Image], boxes_xyxy: np.ndarray
+    ) -> tuple[np.ndarray, list[np.ndarray]]:
+        """Return the expert's features for boxes that are fractions of the photo, and any grids that were computed.
+
+        The default of `Expert.box_features` is applied here, so that it serves a graph too, and one pass gives both.
+        """
+        model = self.models[expert.key]
+        grids = [grid for (grid,) in model(images)] if expert.cells or not model.takes_boxes else []
+        if model.takes_boxes:
+            return np.stack([features for (features,) in model(images, boxes_xyxy)]), grids
+        return pool_grids(grids, boxes_xyxy), grids
 
     def _comes_with_anchors(self, expert: ExpertSettings, keys: Collection[str]) -> bool:
         detector = self.settings.detector
@@ -76,21 +95,17 @@ def _anchors(best: Sequence[Candidates], photos: Photos, images: Sequence[Image.
     )
 
 
-def _expert_features(grids: Sequence[np.ndarray], boxes_xyxy: np.ndarray, photos: Photos, cells: int) -> AnchorFeatures:
-    """From each photo's [C, rows, columns] grid."""
-    fractions = boxes_xyxy / _extents(photos)
-    pooled = _stored(
-        [pool(grid.transpose(1, 2, 0), boxes) for grid, boxes in zip(grids, fractions, strict=True)], photos
-    )
+def _expert_table(features: np.ndarray, grids: Sequence[np.ndarray], photos: Photos, cells: int) -> AnchorFeatures:
+    """Make the table of an expert's [P, K, C] features. With `cells`, it also holds the grids, at that many a side."""
     if not cells:
-        return AnchorFeatures(photos.ids, pooled)
+        return AnchorFeatures(photos.ids, _stored(features, photos))
     # Only PLAED keeps grids. Its fine-tuning needs their gradients, so resampling them is written in torch.
     import torch
 
     from arca.extract.experts.base import in_cells
 
     resampled = [in_cells(torch.from_numpy(grid)[None], cells)[0].numpy() for grid in grids]
-    return Grids(photos.ids, pooled, _stored(resampled, photos))
+    return Grids(photos.ids, _stored(features, photos), _stored(resampled, photos))
 
 
 def _extents(photos: Photos) -> np.ndarray:
@@ -98,7 +113,7 @@ def _extents(photos: Photos) -> np.ndarray:
     return np.tile(photos.sizes, 2)[:, None]
 
 
-def _stored(features: Sequence[np.ndarray], photos: Photos) -> np.ndarray:
+def _stored(features: np.ndarray | Sequence[np.ndarray], photos: Photos) -> np.ndarray:
     with np.errstate(over="ignore"):
         stored = np.array(features, np.float16, order="C")
     if spoilt := photos.names[~np.isfinite(stored).reshape(len(stored), -1).all(1)].tolist():

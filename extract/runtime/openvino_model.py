@@ -28,6 +28,8 @@ MIXED = "dynamic"  # OpenVINO's name for leaving each operation the precision th
 class OpenVinoModel:
     """A compiled graph. Each of the workers runs it on a photo of its own, with its share of the cores."""
 
+    takes_boxes = False  # a graph is given only photos
+
     def __init__(self, graph: Graph, settings: VisionSettings, cores: Cores) -> None:
         precision = "f32"
         if has_bfloat16() and not graph.record.needs_float32:
