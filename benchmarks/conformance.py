@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from arca.extract import detectors
-from arca.extract.detectors.darknet import STRIDES
+from arca.extract.detectors.yolov3 import STRIDES
 from arca.extract.runtime.unpickling import load_tensors
 from arca.extract.text.spans import SubjectFinder, describe_spans
 from arca.extract.text.tokens import split_words

@@ -26,16 +26,19 @@ PHOTO_NAME = re.compile(r"(?:^|[/\\])(?:COCO_[a-z]+\d{4}_)?000000(\d{6})\.jpg$",
 
 
 def coco_class(name: str) -> str | None:
-    """COCO's own name for a class, however a checkpoint spells it: diningtable, Dining_Table or tv/monitor."""
+    """Return COCO's own name for a class, however a checkpoint spells it: diningtable, Dining_Table or tv/monitor."""
     return BY_LETTERS.get(re.sub(r"[\W_]", "", name.lower()))
 
 
 def coco_id(name: str) -> int | None:
-    """The id in a name of the 2014 download (COCO_train2014_000000000072.jpg) or of 2017's (000000000072.jpg)."""
+    """Return the id in a COCO photo's file name, or None for any other name.
+
+    The 2014 download has COCO_train2014_000000000072.jpg, and 2017's has 000000000072.jpg.
+    """
     match = PHOTO_NAME.search(name)
     return int(match[1]) if match else None
 
 
 def coco_name(photo_id: int) -> str:
-    """All of the RefCOCO sets' photos are in train2014."""
+    """Return a photo's file name in train2014, where all of the RefCOCO sets' photos are."""
     return f"COCO_train2014_{photo_id:012d}.jpg"

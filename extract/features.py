@@ -1,4 +1,4 @@
-"""The `extract-features` command."""
+"""The `extract-features` command, which brings a cache up to date with some annotation files and photos."""
 
 import logging
 from collections.abc import Iterable, Sequence
@@ -12,22 +12,26 @@ from arca.cache.files import PathLike
 from arca.cache.folders import folder_at
 from arca.cache.formats import shard_format
 from arca.cache.reader import Cache
-from arca.cache.tables import Expressions, Photos, Words
+from arca.cache.tables import Expressions, Photos, Words, subject_mask
 from arca.cache.writer import CacheWriter, existing_manifest, previous_table
-from arca.extract.advice import advise
 from arca.extract.annotations.true_boxes import align_boxes
-from arca.extract.gathering import gather_rows, require_corrections
-from arca.extract.jobs.missing import add_missing, follow
+from arca.extract.gathering import CachedRows, describe_replacement, gather_rows, require_corrections, trial_refusal
+from arca.extract.jobs.workers import add_missing, follow
 from arca.extract.models import naming_all_missing
 from arca.extract.photos.survey import stamp_photos, survey_photos
 from arca.extract.presets import Preset, choose_preset, require_effect
-from arca.extract.replacing import CachedRows, describe_replacement, trial_refusal
 from arca.extract.runtime.machine import device_name
 from arca.extract.runtime.ranks import Ranks, collective
 from arca.extract.text.expressions import tabulate
-from arca.extract.text.tokens import warn_of_cuts
+from arca.extract.text.spans import WHOLE
+from arca.extract.text.tokens import split_words, warn_of_cuts
+from arca.extract.text.vocabulary import nouns
 
 logger = logging.getLogger(__name__)
+
+
+FEW_SUBJECTS = 0.25  # below this share of known subjects, the detector may not suit the phrases
+CONFIDENT, MANY_PHOTOS = 0.7, 0.5  # an objectness, and a share of the photos
 
 
 @collective
@@ -60,7 +64,8 @@ def extract_features(
     `quantisation` replace single choices. Returns the cache's path or URL.
     Photos that cannot be decoded raise an error at the very end, when the cache is ready for use without them.
     """
-    ranks, images, folder = Ranks.joined(), Path(images), folder_at(out)
+    ranks = Ranks.joined()
+    images, folder = Path(images), folder_at(out)
     if not ranks.leads:
         follow(folder, images, device, ranks)
         return folder.path
@@ -80,6 +85,7 @@ def extract_features(
     earlier = CachedRows.read(folder, manifest)
     rows = gather_rows(annotations, val, images, limit, earlier)
     stamps = stamp_photos(rows, images)
+    names = list(stamps)
 
     settings = own.settings if own and not changes else chosen.settings(manifest.stored if manifest else None)
     require_effect(settings, expert_size, quantisation)
@@ -90,11 +96,9 @@ def extract_features(
             raise trial_refusal(f"--max-words would change all rows in {folder}.")
         known_words = previous_table(folder, "words", Words)
         known_rows = earlier.rows if earlier and is_cut_alike else None
-        expressions, vocabulary = tabulate(
-            align_boxes(rows, photos), list(stamps), writer.settings, known_words, known_rows
-        )
+        expressions, vocabulary = tabulate(align_boxes(rows, photos), names, writer.settings, known_words, known_rows)
         warn_of_cuts(expressions, settings.text.max_tokens, folder)
-        current = CachedRows.of(expressions, list(stamps), photos)
+        current = CachedRows.of(expressions, names, photos)
         replaced = describe_replacement(earlier, current, folder, is_trial=bool(limit)) if earlier else []
         unreadable |= add_missing(writer, photos, expressions, vocabulary, images, device, ranks)
         if len(unreadable) == len(stamps):
@@ -102,7 +106,7 @@ def extract_features(
         if val:
             require_corrections(Path(val), rows, current, writer.anchor_boxes)
         left_out = sorted(unreadable)
-        writer.finish(*_set_aside(expressions, list(stamps), photos, left_out), vocabulary, left_out)
+        writer.finish(*_without_unreadable(expressions, names, photos, left_out), vocabulary, left_out)
     for message in replaced:
         logger.warning(message)
     if unreadable:
@@ -115,11 +119,45 @@ def extract_features(
     return folder.path
 
 
-def _set_aside(
+def _without_unreadable(
     rows: Expressions, names: Sequence[str], photos: Photos, unreadable: Sequence[str]
 ) -> tuple[Expressions, Photos]:
-    """Renumber the rows' photos, which count along `names`, as `Contents` has it."""
+    """Take the unreadable photos out of `photos`, and renumber the rows' photos to match.
+
+    `rows.photos` indexes `names` at first. Afterwards it is numbered as `Contents` describes.
+    """
     numbers = {name: number - len(unreadable) for number, name in enumerate(unreadable)}
     photos = photos.take(np.array([name not in numbers for name in photos.names.tolist()]))
     numbers |= {name: number for number, name in enumerate(photos.names.tolist())}
     return replace(rows, photos=np.array([numbers[name] for name in names], np.int32)[rows.photos]), photos
+
+
+def advise(cache: Cache) -> None:
+    """Warn if the detector does not seem to suit the data. This needs no true boxes."""
+    detector = cache.settings.detector
+    share = subjects_known(cache)
+    if share is not None and share < FEW_SUBJECTS:
+        logger.warning(
+            f"Only {share:.0%} of the phrases' subjects name one of {detector.name}'s classes, so it may not propose "
+            "what they refer to. --detector owlv2 needs no classes."
+        )
+    crowded = np.mean(cache.stored_anchors(cache.photos.ids).objectness.min(1) > CONFIDENT)
+    if crowded > MANY_PHOTOS:
+        logger.warning(
+            f"In {crowded:.0%} of the photos even the last of the {detector.top_k} anchors is a confident detection, "
+            "so objects are being left out. Try a larger --top-k."
+        )
+
+
+def subjects_known(cache: Cache) -> float | None:
+    """Return the share of phrases whose subject has a word from one of the detector's class names.
+
+    It is None if the detector has no classes, or the phrases have no English subjects.
+    """
+    rows, classes = cache.expressions, cache.settings.detector.classes
+    if not classes or cache.settings.text.spans == WHOLE or not rows.has_phrase.any():
+        return None
+    names = set(split_words(" ".join(noun for name in classes for noun in nouns(name))))
+    names = {name + ending for name in names if len(name) > 1 for ending in ("", "s", "es")}
+    is_name = np.array([word in names for word in cache.words.words.tolist()])
+    return float(np.mean((is_name[rows.tokens] & subject_mask(rows.subject_spans, rows.tokens.shape[1])).any(1)))

@@ -1,4 +1,4 @@
-"""All the frozen models of a cache or a run, whatever their roles."""
+"""Checks over all the frozen models of a cache or a run, whatever their roles."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +15,10 @@ REGISTRIES = {DetectorSettings: detectors.REGISTRY, ExpertSettings: experts.REGI
 
 @contextmanager
 def naming_all_missing(features: FeatureSettings) -> Iterator[None]:
-    """Models are looked for only when they are needed. Once one is missing, the error names any others too."""
+    """Within this context, the error for one missing model also names any others that are missing.
+
+    Models are looked for only when they are needed, so the user would otherwise learn of them one at a time.
+    """
     try:
         yield
     except MissingModelError:
@@ -26,7 +29,8 @@ def naming_all_missing(features: FeatureSettings) -> Iterator[None]:
 def verify_models(features: FeatureSettings) -> None:
     """Check the models' files against their digests. A user's own model is checked only if it is registered."""
     for model in (features.detector, *features.experts, features.text):
-        if model.family in (registry := REGISTRIES[type(model)]).families:
+        registry = REGISTRIES[type(model)]
+        if model.family in registry.families:
             registry.verified_path(model)
 
 

@@ -23,6 +23,8 @@ QUANTISED_FAMILIES = (*DETR_PARTS, "dinov2")  # those whose features have been c
 
 
 class Preset(Record):
+    """A choice of models and sizes, by name. Most fields are the flags of `extract-features`."""
+
     detector: str
     detector_weights: Path | None = None
     size: int | None = Field(None, ge=32, le=4096)  # by default, the detector's own
@@ -41,7 +43,7 @@ class Preset(Record):
 
     @classmethod
     def of(cls, cache: Manifest) -> Self:
-        """The choices that made a cache, so that a flag changes only what it names."""
+        """Recover the choices that made a cache, so that a flag changes only what it names."""
         detector, text, stored = cache.settings.detector, cache.settings.text, cache.stored.experts
         is_yolo = detector.name == YOLO
         expert_sizes = [expert.size for expert in stored if not _is_coarse(expert, expert.cells)]
@@ -63,6 +65,7 @@ class Preset(Record):
         )
 
     def changed(self, **changes: Any) -> Self:
+        """Return a checked copy with these fields replaced."""
         if "multilingual" in Path(changes.get("words", "")).name:  # the rules and the parser know English only
             changes.setdefault("spans", WHOLE)
         if changes.keys() & {"expert_size", "quantisation"}:
@@ -73,7 +76,10 @@ class Preset(Record):
             raise ArcaError(explain(error)) from None
 
     def settings(self, cached: FeatureSettings | None = None) -> FeatureSettings:
-        """Identify the models' weights without loading them. `cached` spares downloads, see `Registry.describe`."""
+        """Resolve the choices into a cache's settings, which identifies the models' weights without loading them.
+
+        The models in `cached` need not be downloaded; see `Registry.describe`.
+        """
         known = (cached.detector, [cached.text], cached.experts) if cached else (None, [], [])
         spans, detector, words, *experts = find_all(
             [
@@ -97,6 +103,7 @@ class Preset(Record):
         )
 
     def _expert(self, model: ModelSettings, detector_size: int) -> ExpertSettings:
+        """Return an expert's settings: those that it is already stored with, or else this preset's."""
         for stored in self.stored_experts:
             if (stored.weights_sha256, stored.family) == (model.weights_sha256, model.family):
                 return stored.model_copy(update=_model(model))
@@ -147,6 +154,7 @@ PRESETS = {
 
 
 def choose_preset(name: str, **changes: Any) -> Preset:
+    """Return the named preset, with these fields replaced."""
     if name not in PRESETS:
         raise unknown("preset", name, PRESETS)
     return PRESETS[name].changed(**changes)
@@ -165,9 +173,13 @@ def require_effect(settings: FeatureSettings, expert_size: int | None, quantisat
 
 
 def _is_coarse(expert: ModelSettings, cells: int) -> bool:
-    """A ResNet's cells are 32 pixels wide, so it needs a larger photo than a vision transformer to fill a grid."""
+    """Tell whether an expert takes the detector's size in place of `expert_size`.
+
+    A ResNet's cells are 32 pixels wide, so it needs a larger photo than a vision transformer to fill a grid.
+    """
     return expert.family in DETR_PARTS or (expert.family == "timm" and cells > 0)
 
 
 def _model(settings: ModelSettings) -> dict[str, Any]:
+    """Return the fields that identify a model, whatever its role."""
     return settings.model_dump(include=set(ModelSettings.model_fields))

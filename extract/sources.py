@@ -20,11 +20,11 @@ WEIGHTS = "model.safetensors|pytorch_model.bin"
 
 
 class MissingModelError(ArcaError):
-    pass
+    """A model's files are neither on this machine nor to be downloaded."""
 
 
 class Family(NamedTuple):
-    """Models that one class runs."""
+    """A family is the models that one class can run, such as all sizes of DINOv2."""
 
     runner: str  # "module:Class", imported only to run it
     files: Sequence[str] = (CONFIG, PREPROCESSOR, WEIGHTS)  # all that decides the output; none if it is one file
@@ -37,7 +37,7 @@ built_in = partial(Family, converts=True)
 
 @dataclass(frozen=True)
 class Registry:
-    """The models that can play one role."""
+    """A registry lists the models that can play one role, such as the detector's, and finds and loads them."""
 
     role: str
     aliases: Mapping[str, str]  # short name -> hub id
@@ -65,13 +65,16 @@ class Registry:
         return self.identify(short_names.get(source, Path(source).name), source, family)
 
     def identify(self, name: str, source: str, family: str) -> ModelSettings:
+        """Describe a model whose family is known, which hashes its files."""
         return ModelSettings(name=name, source=source, family=family, weights_sha256=self._locate(source, family)[1])
 
     def load(self, settings: ModelSettings, *arguments: Any, **options: Any) -> Any:
+        """Build the model's class from its verified files, its settings and any further arguments."""
         path = self.verified_path(settings)
         return resolve_name(self.family_of(settings).runner)(path, settings, *arguments, **options)
 
     def family_of(self, settings: ModelSettings) -> Family:
+        """Return the model's family, or raise an error if that is not registered."""
         if settings.family not in self.families:
             raise ArcaError(
                 f"The {self.role} {settings.name} is a '{settings.family}' model, which is not registered. Call this "
@@ -80,6 +83,7 @@ class Registry:
         return self.families[settings.family]
 
     def verified_path(self, settings: ModelSettings) -> Path:
+        """Return the model's folder or single file, after checking that it still has the recorded weights."""
         self.family_of(settings)
         path, weights_sha256 = self._locate(settings.source, settings.family)
         if weights_sha256 != settings.weights_sha256:
@@ -90,7 +94,10 @@ class Registry:
         return path
 
     def fetch(self, source: str, file: str) -> Path:
-        """One of a model's files. From the hub it is downloaded once; after that the network is left alone."""
+        """Return the path of one of a model's files. From the Hub it is downloaded once, and then read offline.
+
+        `file` may list alternatives, separated by |.
+        """
         choices = file.split("|")
         if Path(source).is_absolute():
             for choice in choices:
@@ -106,6 +113,7 @@ class Registry:
             ) from error
 
     def files_of(self, source: str, family: str) -> list[Path]:
+        """Return the paths of all the files that decide a model's output."""
         if files := self.families[family].files:
             return [self.fetch(source, file) for file in files]
         if not Path(source).is_file():
@@ -113,7 +121,7 @@ class Registry:
         return [Path(source)]
 
     def _locate(self, source: str, family: str) -> tuple[Path, str]:
-        """The model's folder or single file, and the digest of its files."""
+        """Return the model's folder or single file, and the digest of its files."""
         paths = self.files_of(source, family)
         if self.families[family].files:
             return paths[0].parent, digest(map(file_digest, paths))
@@ -121,7 +129,10 @@ class Registry:
 
 
 def find_all(searches: Iterable[Callable[[], Any]]) -> list[Any]:
-    """Each search's result. All missing models are named at once: whoever is offline has to go and fetch them."""
+    """Call each function and return their results. If models are missing, one error names them all.
+
+    Whoever is offline has to go and fetch them, and should need to go only once.
+    """
     found, problems = [], list[ArcaError]()
     for search in searches:
         try:
@@ -130,7 +141,8 @@ def find_all(searches: Iterable[Callable[[], Any]]) -> list[Any]:
             if not (problems or isinstance(error, MissingModelError)):
                 raise
             problems.append(error)
-    if len(messages := list(dict.fromkeys(map(str, problems)))) > 1:
+    messages = list(dict.fromkeys(map(str, problems)))
+    if len(messages) > 1:
         raise MissingModelError(f"{len(messages)} models cannot be used.{listing(messages)}")
     if problems:
         raise problems[0]
@@ -138,7 +150,7 @@ def find_all(searches: Iterable[Callable[[], Any]]) -> list[Any]:
 
 
 def read_preprocessing(path: Path) -> dict[str, Any]:
-    """From a checkpoint's `PREPROCESSOR` file, or its folder. A processor nests its image processor's settings."""
+    """Read the image processor's settings from a checkpoint's `PREPROCESSOR` file, or from its folder."""
     if path.is_dir():
         path = next(file for name in PREPROCESSOR.split("|") if (file := path / name).is_file())
     config = read_json(path)
@@ -146,12 +158,13 @@ def read_preprocessing(path: Path) -> dict[str, Any]:
 
 
 def hub_backbone(config: Mapping[str, Any]) -> str | None:
-    """The Hub's model that an older config.json names as its backbone, in place of describing it."""
+    """Return the Hub id of the backbone, if an older config.json only names one in place of describing it."""
     name = config.get("backbone")
     return name if isinstance(name, str) and "/" in name and not config.get("backbone_config") else None
 
 
 def read_json(path: Path) -> dict[str, Any]:
+    """Read a file that should hold a JSON object."""
     try:
         content = parse_json(path.read_bytes())
     except ValueError as error:
@@ -162,6 +175,7 @@ def read_json(path: Path) -> dict[str, Any]:
 
 
 def _download(repository: str, choices: Sequence[str]) -> Path:
+    """Return the first of these files that is in the Hub's local cache, or else download the first that exists."""
     from huggingface_hub import hf_hub_download, try_to_load_from_cache
     from huggingface_hub.errors import RemoteEntryNotFoundError
 

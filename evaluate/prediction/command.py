@@ -10,8 +10,7 @@ from arca.cache import ArcaError
 from arca.cache.files import PathLike
 from arca.evaluate.prediction.drawing import draw, require_drawable, save_drawing
 from arca.evaluate.prediction.grounder import Grounder, require_words
-from arca.extract.photos.decoding import reading
-from arca.extract.photos.formats import opened
+from arca.extract.photos.decoding import opened, reading
 
 logger = logging.getLogger(__name__)
 

@@ -16,7 +16,7 @@ from arca.cache.boxes import iou, xywh_to_xyxy
 from arca.cache.files import publish
 from arca.evaluate.prediction.grounder import EncodedPhoto
 from arca.evaluate.prediction.results import Grounding
-from arca.extract.photos.formats import opened
+from arca.extract.photos.decoding import opened
 from arca.extract.runtime.framing import fitted_size
 
 PALETTE = ("#e0262d", "#1668dc", "#b25f00", "#8b3fd1", "#007f8c", "#c2187a")  # green is kept for the truth

@@ -8,7 +8,7 @@ from arca.cache import Cache
 from arca.cache.settings import DetectorSettings
 from arca.cache.tables import Expressions, Photos
 from arca.extract.coco import CLASSES, coco_class, coco_id
-from arca.extract.detectors.yolo_files import REFCLIP
+from arca.extract.detectors import REFCLIP
 from arca.extract.photos.fingerprints import are_known, find_copies
 from arca.train.runs import Run
 

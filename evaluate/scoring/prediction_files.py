@@ -16,12 +16,10 @@ from arca.cache.tables import Expressions
 from arca.evaluate.scoring.metrics import Outcomes, percent
 from arca.evaluate.scoring.truth import scorable_rows
 from arca.extract.annotations import read_annotations
-from arca.extract.annotations.box_units import require_pixels
-from arca.extract.annotations.matching import match_boxes
+from arca.extract.annotations.corrections import are_unchanged
+from arca.extract.annotations.matching import full_name, match_boxes
 from arca.extract.annotations.recognition import read_file
-from arca.extract.annotations.true_boxes import MAX_OVERHANG
-from arca.extract.annotations.uncorrected import are_unchanged
-from arca.extract.photos.namesakes import full_name
+from arca.extract.annotations.true_boxes import MAX_OVERHANG, require_pixels
 from arca.extract.text.expressions import expressions_of
 
 logger = logging.getLogger(__name__)

@@ -10,7 +10,7 @@ from arca.cache.files import PathLike
 from arca.cache.reader import select
 from arca.cache.tables import TRAIN, VAL, Expressions
 from arca.evaluate.scoring.metrics import describe_unchanged, percent
-from arca.extract.annotations.uncorrected import are_unchanged
+from arca.extract.annotations.corrections import are_unchanged
 
 logger = logging.getLogger(__name__)
 

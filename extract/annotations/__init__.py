@@ -5,14 +5,13 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
 from pathlib import Path
 
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike
+from arca.extract.annotations.names import fill_splits
 from arca.extract.annotations.recognition import files_at, read_file
 from arca.extract.annotations.rows import Row
-from arca.extract.annotations.splits import fill_splits
 
 __all__ = ["Row", "read_annotations", "without_cycle_collection"]
 
@@ -21,7 +20,7 @@ logger = logging.getLogger(__name__)
 
 @contextmanager
 def without_cycle_collection() -> Iterator[None]:
-    """Rows are millions of objects without cycles. Python would spend a third of the time searching them for some."""
+    """Pause Python's cycle collector. It would spend a third of the time searching millions of rows in vain."""
     was_enabled = gc.isenabled()
     gc.disable()
     try:
@@ -33,7 +32,7 @@ def without_cycle_collection() -> Iterator[None]:
 
 @without_cycle_collection()
 def read_annotations(paths: Iterable[PathLike]) -> list[Row]:
-    """The rows of all files and data set folders, in order. A file that is named twice is read once."""
+    """Read the rows of all files and data set folders, in order. A file that is named twice is read once."""
     files = {file.resolve(): file for path in paths for file in files_at(Path(path))}
     by_file = {file: _usable_rows(file) for file in files.values()}
     fill_splits(by_file)
@@ -42,7 +41,7 @@ def read_annotations(paths: Iterable[PathLike]) -> list[Row]:
 
 
 def _usable_rows(path: Path) -> list[Row]:
-    """Users can mend their own file. A published one is not theirs to edit, so its faulty rows are passed over."""
+    """Read one file's rows. Faulty rows are an error in a user's own file, and are left out of a published one."""
     rows, problems = read_file(path)
     count = f"{len(problems):,} of {len(rows) + len(problems):,} rows in {path} cannot be used"
     if problems and rows and rows[0].published:
@@ -55,7 +54,10 @@ def _usable_rows(path: Path) -> list[Row]:
 
 
 def _require_distinct_splits(by_file: Mapping[Path, list[Row]]) -> None:
-    """Two data sets that were taken for one would leak into each other. Only parquet spreads a split over files."""
+    """Refuse two published files that hold the same split of the same data set.
+
+    Two data sets that were taken for one would leak into each other. Only parquet spreads a split over files.
+    """
     sources: dict[tuple[str, str, str], Path] = {}
     for file, rows in by_file.items():
         for dataset, scheme, split in {(row.dataset, row.scheme, row.split) for row in rows if row.published}:
@@ -68,12 +70,12 @@ def _require_distinct_splits(by_file: Mapping[Path, list[Row]]) -> None:
 
 
 def _keep_schemes_apart(rows: list[Row]) -> list[Row]:
-    """Two split schemes of one data set count as two data sets: each one's train holds the other's val."""
+    """Rename a data set that comes in several split schemes after each, as one's train holds another's val."""
     schemes = defaultdict(set)
     for row in rows:
         schemes[row.dataset].add(row.scheme)
     mixed = {dataset for dataset, names in schemes.items() if len(names - {""}) > 1}
-    return [
-        replace(row, dataset=f"{row.dataset}-{row.scheme}") if row.scheme and row.dataset in mixed else row
-        for row in rows
-    ]
+    for row in rows:
+        if row.scheme and row.dataset in mixed:
+            row.dataset += f"-{row.scheme}"
+    return rows

@@ -1,4 +1,4 @@
-"""Predictions that come back from an annotation tool, to serve as a val split."""
+"""Predictions that come back from an annotation tool to serve as a val split, and telling if they were corrected."""
 
 import logging
 from collections import defaultdict
@@ -7,24 +7,33 @@ from dataclasses import replace
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+import numpy as np
+
+from arca.cache.boxes import xyxy_to_xywh
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import file_digest, publish
 from arca.cache.tables import TRAIN, VAL
 from arca.extract.annotations.names import splits_in
-from arca.extract.annotations.rows import Fields, Reading, Row, make_rows, numbered
+from arca.extract.annotations.rows import Fields, ParsedFile, Row, make_rows, numbered
 
 logger = logging.getLogger(__name__)
 
+
 ATTRIBUTES = ("text", "split", "dataset")
+
+DECIMALS_PIXELS = 0.11  # what rounding to a tenth of a pixel can move a corner by, as x plus width
+CONVENTION_PIXELS = 1.5  # and what counting from one, or clipping to the last pixel, can
+ROUNDED_SHARE, CONVENTION_SHARE = 0.1, 0.9  # more than chance explains
+FEW = 3  # boxes that someone may have nudged
 
 
 def flattened(annotation: Fields) -> Fields:
-    """CVAT keeps a box's attributes under one key. FiftyOne writes them beside its others."""
+    """Return a COCO annotation with its attributes at the top level. CVAT nests them, and FiftyOne does not."""
     return annotation | (annotation.get("attributes") or {})
 
 
-def read_coco(path: Path, content: dict[str, list[Any]]) -> Reading:
-    """COCO's layout, with a phrase on each box, as `label` writes it."""
+def read_coco(path: Path, content: dict[str, list[Any]]) -> ParsedFile:
+    """Read COCO's layout with a phrase on each box, as `label` writes it."""
     photos = {photo["id"]: photo for photo in content["images"]}
     named = splits_in(path.stem)
     split = named.pop() if len(named) == 1 else VAL
@@ -40,11 +49,15 @@ def read_coco(path: Path, content: dict[str, list[Any]]) -> Reading:
 
 
 def seal(path: Path) -> None:
-    """Note beside a file of predictions what it held when it was written: people who correct boxes leave the scores."""
+    """Write a file's digest beside it, for `is_unedited`.
+
+    Its scores cannot show whether it was edited, as people who correct boxes leave them.
+    """
     publish(_seal_of(path), file_digest(path))
 
 
 def is_unedited(path: Path) -> bool:
+    """Tell whether a file of predictions is still exactly as it was when `seal` was called."""
     return path.is_file() and _seal_of(path).is_file() and _seal_of(path).read_text() == file_digest(path)
 
 
@@ -53,7 +66,7 @@ def _seal_of(path: Path) -> Path:
 
 
 def restore_folders(corrected: Sequence[Row], rows: Sequence[Row], images: Path) -> None:
-    """FiftyOne's export keeps only the file names. Give each its folder back, in place, from the rows it came from."""
+    """Give each corrected row's photo its folder back, in place, from `rows`. FiftyOne exports only names."""
     if any("/" in row.image for row in corrected):
         known = {PurePosixPath(name): name for name in {row.image for row in rows}}
         for row in corrected:  # or else it would not be known as the train photo that it is
@@ -82,7 +95,7 @@ def restore_folders(corrected: Sequence[Row], rows: Sequence[Row], images: Path)
 
 
 def with_val(rows: Sequence[Row], corrected: Sequence[Row]) -> list[Row]:
-    """The corrected rows become val, and their boxes the truth. Their photos leave train."""
+    """Add the corrected rows as the val split, with their boxes as the truth. Their photos leave train."""
     tested = {row.image for row in rows if row.split not in (TRAIN, VAL)}
     val = [replace(row, split=VAL, score=None) for row in corrected if row.image not in tested]
     if len(val) < len(corrected):
@@ -96,3 +109,19 @@ def with_val(rows: Sequence[Row], corrected: Sequence[Row]) -> list[Row]:
     if len(kept) < len(rows):
         logger.info(f"The rows of --val replace {len(rows) - len(kept):,} others on the same photos.")
     return kept + val
+
+
+def are_unchanged(true_xyxy: np.ndarray, predicted_xyxy: np.ndarray) -> np.ndarray:
+    """Tell whether each of [B, 4] boxes is one of its row's [B, K, 4] predictions, however a tool has rounded it.
+
+    People's boxes do come within a pixel of a good detector's now and then. So coarser agreement counts only where many
+    boxes show it.
+    """
+    by_corners = np.abs(predicted_xyxy - true_xyxy[:, None]).max(2)
+    by_sides = np.abs(xyxy_to_xywh(predicted_xyxy) - xyxy_to_xywh(true_xyxy)[:, None]).max(2)
+    gaps = np.minimum(by_corners, by_sides).min(1)
+    is_exact, is_near = gaps <= DECIMALS_PIXELS, gaps < CONVENTION_PIXELS
+    is_rounded = (gaps < 1) & (true_xyxy % 1 == 0).all(1)
+    if is_near.sum() > CONVENTION_SHARE * len(gaps) and (is_near & ~is_exact).sum() > FEW:
+        return is_near
+    return is_exact | (is_rounded & (is_rounded.sum() > ROUNDED_SHARE * len(gaps)))

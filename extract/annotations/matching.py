@@ -1,7 +1,9 @@
-"""Finding the rows of a file of predictions or labels that belong to a cache's rows."""
+"""Matching the rows of a file of predictions or labels to a cache's rows, by their photos' names and their words."""
 
+import os
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,15 +12,19 @@ from arca.cache import ArcaError
 from arca.cache.boxes import xywh_to_xyxy
 from arca.cache.tables import Expressions
 from arca.extract.annotations import Row, without_cycle_collection
-from arca.extract.photos.namesakes import full_name, pair_names
+from arca.extract.coco import coco_id
+from arca.extract.photos.finding import name_key, plain_path
 from arca.extract.text.tokens import split_words
+
+OF_COCOS_DOWNLOADS = re.compile(r"coco|(train|val|test)20\d\d", re.IGNORECASE)
+OTHER_PHOTO, OTHER_DOWNLOAD, OTHER_DEPTH, OTHER_SPELLING, SAME = 0, 1, 2, 1000, 1001
 
 
 @without_cycle_collection()
 def match_boxes(
     offered: Sequence[Row], rows: Expressions, photo_names: Sequence[str], sizes: Sequence[Any]
 ) -> tuple[np.ndarray, np.ndarray]:
-    """[B, 4] boxes and [B] scores, NaN where there is none.
+    """Return the offered box and score for each of the cache's rows, as [B, 4] and [B], with NaN where there is none.
 
     Rows match by photo and words. Among equals, the data set decides, then the split, then the score, then the order.
     """
@@ -26,7 +32,8 @@ def match_boxes(
     for row in offered:
         offers[full_name(row), tuple(split_words(row.text or ""))].append(row)
     their_names = pair_names(photo_names, dict.fromkeys(name for name, _ in offers))
-    photos, labels = rows.photos.tolist(), list(zip(rows.datasets.tolist(), rows.splits.tolist(), strict=True))
+    photos = rows.photos.tolist()
+    labels = list(zip(rows.datasets.tolist(), rows.splits.tolist(), strict=True))
     for number, (photo, text) in enumerate(zip(photos, rows.texts.tolist(), strict=True)):
         wanted[tuple(their_names[photo_names[photo]]), tuple(split_words(text))].append(number)
 
@@ -43,7 +50,7 @@ def match_boxes(
 
 
 def _answers(equals: Sequence[Row], labels: Sequence[tuple[str, str]]) -> list[Row | None]:
-    """For each occurrence of one phrase on one photo, given by its data set and split, the row that answers it."""
+    """Choose a row, or None, for each occurrence of one phrase on one photo, given as (data set, split)."""
     answers: list[Row | None] = [None] * len(labels)
     for part in (slice(0, 2), slice(0, 1), slice(1, 2), slice(0)):  # both must agree, then either, then neither
         if not equals:
@@ -54,27 +61,80 @@ def _answers(equals: Sequence[Row], labels: Sequence[tuple[str, str]]) -> list[R
                 waiting[label[part]].append(place)
         for wanted, places in waiting.items():
             fitting = [row for row in equals if (row.dataset, row.split)[part] == wanted]
-            for place, row in zip(places, _share_out(fitting, len(places)), strict=False):
+            for place, row in zip(places, _assign(fitting, len(places)), strict=False):
                 answers[place] = row
         equals = [row for row in equals if (row.dataset, row.split)[part] not in waiting]
     return answers
 
 
-def _share_out(rivals: Sequence[Row], occurrences: int) -> Sequence[Row]:
-    """The best-scored box answers all occurrences. Without one, they go in order, and a box too many is an error."""
-    if len(rivals) < 2:
-        return rivals
-    best, *others = sorted(rivals, key=_rank, reverse=True)
+def _assign(candidates: Sequence[Row], occurrences: int) -> Sequence[Row]:
+    """Assign rows to a phrase's occurrences. The best-scored box answers all of them.
+
+    If the best are tied, the rows go in order, and a box too many is an error.
+    """
+    if len(candidates) < 2:
+        return candidates
+    best, *others = sorted(candidates, key=_rank, reverse=True)
     tied = next((other for other in others if _rank(other) == _rank(best) and other.bbox != best.bbox), None)
     if not tied:
         return [best] * occurrences
-    if len(rivals) > occurrences:
+    if len(candidates) > occurrences:
         raise ArcaError(
             f"{best.origin} and {tied.origin} give different boxes for '{best.text}' on {best.image}, and no score "
             "tells which is meant. Keep one of them, or give the better a higher score."
         )
-    return rivals
+    return candidates
 
 
 def _rank(row: Row) -> tuple[bool, float]:
+    """Return a sort key that prefers a row with a box, and then a higher score."""
     return row.bbox is not None, -np.inf if row.score is None else row.score
+
+
+def full_name(row: Row) -> str:
+    """Return the name of a row's photo, with the annotation file's folder if the name starts from there."""
+    return os.path.abspath(os.path.join(row.folder, row.image)) if row.folder else row.image  # noqa: PTH100, PTH118
+
+
+def pair_names(ours: Iterable[str], theirs: Iterable[str]) -> dict[str, list[str]]:
+    """Map each of our photos' names to those of theirs that mean the same photo. Each must be the other's closest."""
+    pairs: dict[str, list[str]] = {name: [] for name in ours}
+    by_file, by_folder = defaultdict(list), defaultdict(list)
+    for name in pairs:
+        by_file[name_key(name)].append(name)
+        by_folder[name_key(name), plain_path(name).parent.name].append(name)
+    for name in theirs:
+        if name in pairs:
+            pairs[name].append(name)
+            continue
+        # Frames of many videos share their file names, so those in a folder of the same name are tried first.
+        key = name_key(name)
+        for meant in _closest(name, by_folder[key, plain_path(name).parent.name]) or _closest(name, by_file[key]):
+            pairs[meant].append(name)
+    return {name: found if len(found) < 2 else _closest(name, found) for name, found in pairs.items()}
+
+
+def _closest(name: str, others: Sequence[str]) -> list[str]:
+    """Return the other names that are closest to `name`, or raise an error if those mean different photos."""
+    closeness = {other: _closeness(name, other) for other in others}
+    most = max(closeness.values(), default=OTHER_PHOTO)
+    closest = [other for other in others if closeness[other] == most != OTHER_PHOTO]
+    if any(_closeness(closest[0], other) == OTHER_PHOTO for other in closest):
+        raise ArcaError(f"The photo {name} could be {' or '.join(closest[:3])}. Name it with its folder.")
+    return closest
+
+
+def _closeness(first: str, second: str) -> int:
+    """Rate how surely two names with one `name_key` mean the same photo, from `OTHER_PHOTO` to `SAME`.
+
+    A user's own name keeps its folders: thumbs/1.jpg is not 1.jpg.
+    """
+    one, other = plain_path(first), plain_path(second)
+    if one == other:
+        return SAME if first == second else OTHER_SPELLING
+    shorter, longer = sorted((one.parent.parts, other.parent.parts), key=len)
+    is_coco = coco_id(first) is not None
+    if longer[len(longer) - len(shorter) :] == shorter and (is_coco or one.is_absolute() or other.is_absolute()):
+        return OTHER_DEPTH + len(shorter)
+    is_download = one.name != other.name or any(map(OF_COCOS_DOWNLOADS.search, (one.name, *shorter[-1:], *longer[-1:])))
+    return OTHER_DOWNLOAD if is_coco and is_download else OTHER_PHOTO

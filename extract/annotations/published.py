@@ -10,25 +10,27 @@ from typing import Any, TypedDict
 import msgspec
 
 from arca.cache import ArcaError
-from arca.extract.annotations.names import NOT_FROM_COCO, dataset_of, refer_dataset_of, split_of
-from arca.extract.annotations.rows import NO_SPLIT, Fields, Reading, make_rows, numbered
+from arca.extract.annotations.names import NOT_FROM_COCO, dataset_of, published_split, refer_dataset_of
+from arca.extract.annotations.rows import NO_SPLIT, Fields, ParsedFile, make_rows, numbered
 from arca.extract.coco import coco_id, coco_name
 
 
 class _Annotation(TypedDict):
+    """The fields that are read of each annotation in instances.json."""
+
     id: Any
     bbox: Any
 
 
 class _Instances(TypedDict):
-    """What is read of instances.json. Most of the file is masks, which the decoder skips."""
+    """The parts of instances.json that are read. Most of the file is masks, which the decoder skips."""
 
     images: list[Any]
     annotations: list[_Annotation]
 
 
-def read_refer(path: Path, refs: list[Any]) -> Reading:
-    """The official download: an entry per object, whose box and photo are in instances.json."""
+def read_refer(path: Path, refs: list[Any]) -> ParsedFile:
+    """Read the official download, which has an entry per object. Its box and photo are in instances.json."""
     instances = _beside(path, "instances.json", _Instances)
     boxes = {annotation["id"]: annotation["bbox"] for annotation in instances["annotations"]}
     photos = {photo["id"]: _photo(photo["file_name"], photo) for photo in instances["images"]}
@@ -40,66 +42,71 @@ def read_refer(path: Path, refs: list[Any]) -> Reading:
         if targets[0] not in boxes or ref["image_id"] not in photos:
             raise ValueError(f"instances.json lacks the annotation {targets[0]} or the image {ref['image_id']}")
         shared = photos[ref["image_id"]] | {"bbox": boxes[targets[0]], "split": ref["split"]}
-        return _each((sentence["sent"] for sentence in ref["sentences"]), shared)
+        return _one_per_phrase((sentence["sent"] for sentence in ref["sentences"]), shared)
 
     return make_rows(path, numbered(refs), to_fields, published=True, **refer_dataset_of(path))
 
 
-def read_refclip(path: Path, splits: dict[str, list[Any]]) -> Reading:
-    """RefCLIP's and SimREC's: all splits in one file, and photos by number."""
+def read_refclip(path: Path, splits: dict[str, list[Any]]) -> ParsedFile:
+    """Read RefCLIP's and SimREC's format, which has all splits in one file, and photos by number."""
     names = dataset_of(path)
 
     def to_fields(placed: tuple[str, Any]) -> Iterable[Fields]:
         split, entry = placed
         image = f"{entry['iid']}.jpg" if names["dataset"] in NOT_FROM_COCO else coco_name(int(entry["iid"]))
-        return _each(entry["refs"], {"image": image, "bbox": entry["bbox"], "split": split})
+        return _one_per_phrase(entry["refs"], {"image": image, "bbox": entry["bbox"], "split": split})
 
     entries = ((place, (split, entry)) for split in splits for place, entry in numbered(splits[split], split))
     return make_rows(path, entries, to_fields, published=True, **names)
 
 
-def read_transvg(path: Path, entries: list[Any]) -> Reading:
-    """(photo, mask, box, phrase, parse) per sentence; for Flickr30k, (photo, box, phrase)."""
+def read_transvg(path: Path, entries: list[Any]) -> ParsedFile:
+    """Read TransVG's tuples: (photo, mask, box, phrase, parse), or (photo, box, phrase) for Flickr30k."""
     names = dataset_of(path)
 
     def to_fields(entry: Any) -> Iterable[Fields]:
-        image, (box, text) = entry[0], entry[1:] if len(entry) == 3 else entry[2:4]
+        image, box, text = entry if len(entry) == 3 else (entry[0], *entry[2:4])
         bbox = list(map(float, box))
         if coco_id(image) is None:
             if names["dataset"] not in NOT_FROM_COCO:
                 raise ArcaError(f"{path} needs referit or flickr in its name, which tells how to read its boxes.")
             bbox = _from_corners(bbox)
-        return _each([text], {"image": image, "bbox": bbox})
+        return _one_per_phrase([text], {"image": image, "bbox": bbox})
 
-    return make_rows(path, numbered(entries), to_fields, published=True, split=split_of(path), **names)
+    return make_rows(path, numbered(entries), to_fields, published=True, split=published_split(path), **names)
 
 
-def read_minigpt(path: Path, entries: list[Any]) -> Reading:
+def read_minigpt(path: Path, entries: list[Any]) -> ParsedFile:
+    """Read MiniGPT-v2's format, which has an entry per sentence."""
+
     def to_fields(entry: Any) -> Iterable[Fields]:
         image = re.sub(r"(\d{12})_\d+$", r"\1", entry["img_id"]) + ".jpg"
-        return _each([entry["sents"]], _photo(image, entry) | {"bbox": entry["bbox"]})
+        return _one_per_phrase([entry["sents"]], _photo(image, entry) | {"bbox": entry["bbox"]})
 
-    return make_rows(path, numbered(entries), to_fields, published=True, split=split_of(path), **dataset_of(path))
+    return make_rows(
+        path, numbered(entries), to_fields, published=True, split=published_split(path), **dataset_of(path)
+    )
 
 
-def read_referit(path: Path, queries: dict[str, list[str]]) -> Reading:
-    """Berkeley's: keyed by "<photo>_<region>", with boxes that include their last pixel."""
+def read_referit(path: Path, queries: dict[str, list[str]]) -> ParsedFile:
+    """Read Berkeley's ReferItGame files, keyed by "<photo>_<region>". Their boxes include their last pixel."""
     boxes = _beside(path, "referit_bbox.json")
     sizes = _beside(path, "referit_imsize.json") if path.with_name("referit_imsize.json").exists() else {}
 
     def to_fields(key: str) -> Iterable[Fields]:
         if key not in boxes:
             raise ValueError("referit_bbox.json has no box for it")
-        (x1, y1, x2, y2), image = boxes[key], f"{key.rpartition('_')[0]}.jpg"
+        x1, y1, x2, y2 = boxes[key]
+        image = f"{key.rpartition('_')[0]}.jpg"
         bbox = _from_corners([x1, y1, x2 + 1, y2 + 1])
-        return _each(queries[key], {"image": image, "bbox": bbox, "photo_size": sizes.get(image)})
+        return _one_per_phrase(queries[key], {"image": image, "bbox": bbox, "photo_size": sizes.get(image)})
 
     entries = ((f"region {key}", key) for key in queries)
-    return make_rows(path, entries, to_fields, published=True, split=split_of(path), dataset="referit")
+    return make_rows(path, entries, to_fields, published=True, split=published_split(path), dataset="referit")
 
 
-def read_mdetr(path: Path, content: dict[str, list[Any]]) -> Reading:
-    """COCO's layout, with an `images` entry per sentence."""
+def read_mdetr(path: Path, content: dict[str, list[Any]]) -> ParsedFile:
+    """Read MDETR's format, which is COCO's layout with an `images` entry per sentence."""
     boxes = defaultdict(list)
     for annotation in content["annotations"]:
         if not annotation.get("empty"):  # RefDrone's mark for a phrase without a target
@@ -108,37 +115,38 @@ def read_mdetr(path: Path, content: dict[str, list[Any]]) -> Reading:
     def to_fields(entry: Any) -> Iterable[Fields]:
         if len(own := boxes[entry["id"]]) != 1:
             raise ValueError(f"its caption has {len(own)} boxes, not one")
-        return _each([entry["caption"]], _photo(entry["file_name"], entry) | {"bbox": own[0]})
+        return _one_per_phrase([entry["caption"]], _photo(entry["file_name"], entry) | {"bbox": own[0]})
 
     entries = numbered(content["images"], "image")
-    return make_rows(path, entries, to_fields, published=True, split=split_of(path), **dataset_of(path))
+    return make_rows(path, entries, to_fields, published=True, split=published_split(path), **dataset_of(path))
 
 
-def read_coco_captions(path: Path, content: dict[str, list[Any]]) -> Reading:
-    """A caption is a phrase without a box. People write this layout for their own photos too."""
+def read_coco_captions(path: Path, content: dict[str, list[Any]]) -> ParsedFile:
+    """Read COCO's captions as phrases without boxes. People write this layout for their own photos too."""
     names = {photo["id"]: photo["file_name"] for photo in content["images"]}
 
     def to_fields(entry: Any) -> Iterable[Fields]:
         if entry["image_id"] not in names:
             raise ValueError(f"there is no image {entry['image_id']}")
-        return _each([entry["caption"]], {"image": names[entry["image_id"]]})
+        return _one_per_phrase([entry["caption"]], {"image": names[entry["image_id"]]})
 
     return make_rows(path, numbered(content["annotations"], "annotation"), to_fields, split=NO_SPLIT)
 
 
-def read_jxu124(path: Path, entries: list[Any]) -> Reading:
-    """The parquet files on the Hugging Face Hub. Their names do not tell their splits."""
+def read_jxu124(path: Path, entries: list[Any]) -> ParsedFile:
+    """Read jxu124's parquet files from the Hugging Face Hub. Their names do not tell their splits."""
 
     def to_fields(entry: Any) -> Iterable[Fields]:
         image = coco_name(entry["image_id"]) if "coco" in entry["image_path"].lower() else entry["image_path"]
         shared = {"image": image, "bbox": _from_corners(entry["bbox"]), "split": entry["split"]}
-        return _each(entry["captions"], shared)
+        return _one_per_phrase(entry["captions"], shared)
 
     names = dataset_of(path, by_folder=True)
     return make_rows(path, numbered(entries, "row"), to_fields, published=True, **names)
 
 
-def _each(texts: Iterable[str | None], shared: Fields) -> Iterable[Fields]:
+def _one_per_phrase(texts: Iterable[str | None], shared: Fields) -> Iterable[Fields]:
+    """Return the fields of a row for each phrase, with `shared` in all of them."""
     return [shared | {"text": text or ""} for text in ([texts] if isinstance(texts, str) else texts)]
 
 
@@ -152,6 +160,7 @@ def _from_corners(xyxy: Sequence[float]) -> list[float]:
 
 
 def _beside(path: Path, name: str, layout: Any = Any) -> Any:
+    """Read a JSON file that comes in the same folder as `path`, and keep only the parts in `layout`."""
     companion = path.with_name(name)
     if not companion.is_file():
         raise ArcaError(f"{path} needs {name} beside it, which has its boxes and comes in the same download.")

@@ -4,7 +4,6 @@ import re
 import shlex
 from collections.abc import Callable, Iterator
 from importlib.util import find_spec
-from itertools import chain
 from pathlib import Path
 from typing import Any
 from zipfile import ZipFile
@@ -12,14 +11,13 @@ from zipfile import ZipFile
 from arca.cache.errors import ArcaError, listing
 from arca.cache.records import parse_json
 from arca.extract.annotations import corrections, own, published
-from arca.extract.annotations.csv_text import read_csv
 from arca.extract.annotations.names import dataset_of, refer_dataset_of
-from arca.extract.annotations.rows import LONGEST_ROW, Reading, numbered
-from arca.extract.annotations.workbooks import load_sheets, read_sheets
+from arca.extract.annotations.rows import LONGEST_ROW, ParsedFile, numbered
+from arca.extract.annotations.spreadsheets import load_sheets, read_csv, read_sheets
 from arca.extract.runtime.unpickling import load_pickle, load_tensors
 
-ZIP, OLD_TORCH, PARQUET, PICKLES = b"PK\x03\x04", b"\x80\x02\x8a\n", b"PAR1", (b"\x80", b"(lp", b"]q")
-OLD_EXCEL = b"\xd0\xcf\x11\xe0"
+ZIP, OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # the bytes that files of each kind start with
+PARQUET, OLD_TORCH, PICKLES = (b"PAR1",), (b"\x80\x02\x8a\n",), (b"\x80", b"(lp", b"]q")
 WITHIN_WORKBOOKS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 COCO_WITHIN_ZIP = re.compile(r"(^|/)annotations/instances_[^/]*\.json$")
 FILES_OF_A_FOLDER = (
@@ -34,10 +32,11 @@ FILES_OF_A_FOLDER = (
 
 
 class NoDatasetError(ArcaError):
-    pass
+    """A folder was named that holds no data set's annotation files."""
 
 
 def files_at(path: Path) -> list[Path]:
+    """Return the annotation files that a path stands for: the file itself, or those in a data set's folder."""
     if path.is_file():
         return [path]
     if not path.is_dir():
@@ -52,61 +51,54 @@ def files_at(path: Path) -> list[Path]:
     return [file for file in files if file.with_stem(file.stem.replace("trainval", "train")) not in set(files) - {file}]
 
 
-def read_file(path: Path) -> Reading:
+def read_file(path: Path) -> ParsedFile:
+    """Read one annotation file, in whichever format its content shows."""
+    with path.open("rb") as file:
+        start = file.read(8)
+    if start.startswith(PARQUET) and not find_spec("pyarrow"):
+        raise ArcaError(f"{path} is a parquet file, which needs pyarrow: pip install pyarrow")
     try:
-        return _read_file(path)
+        if start.startswith(ZIP):
+            return _read_archive(path)
+        if start.startswith(OLD_EXCEL):
+            return read_sheets(path, _load(path, load_sheets))
+        for signature, load in [(OLD_TORCH, load_tensors), (PICKLES, load_pickle), (PARQUET, _load_parquet)]:
+            if start.startswith(signature):
+                return _read_content(path, _load(path, load))
+        return _read_text(path)
     except MemoryError:
         raise ArcaError(f"{path} does not fit in memory. Divide it, or use a machine with more.") from None
     except RecursionError:
         raise ArcaError(f"{path} is nested too deeply to hold annotations.") from None
 
 
-def _read_file(path: Path) -> Reading:
-    with path.open("rb") as file:
-        start = file.read(8)
-    if start.startswith(ZIP):
-        return _read_archive(path)
-    if start.startswith(OLD_EXCEL):
-        return read_sheets(path, _load(path, load_sheets))
-    if start.startswith(OLD_TORCH):
-        return _read_content(path, _load(path, load_tensors))
-    if start.startswith(PICKLES):
-        return _read_content(path, _load(path, load_pickle))
-    if start.startswith(PARQUET):
-        if not find_spec("pyarrow"):
-            raise ArcaError(f"{path} is a parquet file, which needs pyarrow: pip install pyarrow")
-        return _read_content(path, _load(path, _load_parquet))
-    return _read_text(path)
-
-
-def _read_archive(path: Path) -> Reading:
-    """Workbooks, PyTorch's files and CVAT's exports are all ZIP archives."""
+def _read_archive(path: Path) -> ParsedFile:
+    """Read a ZIP archive, which may be a workbook, a PyTorch file or an export from CVAT."""
     with _load(path, ZipFile) as archive:
         names = archive.namelist()
         if WITHIN_WORKBOOKS.intersection(names):
             return read_sheets(path, _load(path, load_sheets))
         if any(name.endswith("data.pkl") for name in names):
             return _read_content(path, _load(path, load_tensors))
-        members = [name for name in names if COCO_WITHIN_ZIP.search(name)]
-        contents = _load(path, lambda _: [parse_json(archive.read(name)) for name in members])
+        wanted = filter(COCO_WITHIN_ZIP.search, names)
+        members = _load(path, lambda _: {name: parse_json(archive.read(name)) for name in wanted})
     if not members:
         raise ArcaError(
             f"{path} is an archive without annotations/instances_default.json. From CVAT, export as COCO 1.0; "
             "from Numbers, as Excel or CSV. Unpack any other archive."
         )
-    paths = [path / name.lstrip("/") for name in members]
-    rows, problems = zip(*map(_read_content, paths, contents), strict=True)
-    return Reading(list(chain(*rows)), list(chain(*problems)))
+    return ParsedFile.join([_read_content(path / name.lstrip("/"), content) for name, content in members.items()])
 
 
-def _read_text(path: Path) -> Reading:
+def _read_text(path: Path) -> ParsedFile:
+    """Read a text file, which may be CSV, JSON Lines or one JSON document."""
     try:
         text = path.read_text(encoding="utf-8-sig") if path.suffix.lower() == ".json" else "".join(_lines(path))
     except UnicodeDecodeError as error:
         near = error.object[error.start :][:20]
         raise ArcaError(f"{path} is not UTF-8 text (see {near!r}). Save it as UTF-8.") from None
     if not text.strip():
-        return Reading([], [])
+        return ParsedFile([], [])
     if path.suffix.lower() not in {".json", ".jsonl"} and not re.match(r"\s*(\[\s*)?\{", text):
         return read_csv(path, text)
     try:
@@ -122,6 +114,7 @@ def _read_text(path: Path) -> Reading:
 
 
 def _lines(path: Path) -> Iterator[str]:
+    """Yield a file's lines, and refuse one that is too long before it is read whole."""
     with path.open(encoding="utf-8-sig") as file:
         for number, line in enumerate(iter(lambda: file.readline(LONGEST_ROW + 1), ""), 1):
             if len(line.removesuffix("\n")) > LONGEST_ROW:
@@ -132,17 +125,18 @@ def _lines(path: Path) -> Iterator[str]:
             yield line
 
 
-def _read_content(path: Path, content: Any) -> Reading:
+def _read_content(path: Path, content: Any) -> ParsedFile:
     try:
         return _reader_for(path, content)(path, content)
     except (AttributeError, LookupError, TypeError) as error:
         raise ArcaError(f"{path}, or a file that goes with it, is not laid out as published: {error!r}") from error
 
 
-def _reader_for(path: Path, content: Any) -> Callable[[Path, Any], Reading]:
+def _reader_for(path: Path, content: Any) -> Callable[[Path, Any], ParsedFile]:
+    """Choose the reader for a file's decoded content, by its shape and its keys."""
     match content:
         case [] | {} if not content:
-            return lambda *_: Reading([], [])
+            return lambda *_: ParsedFile([], [])
         case [{"ann_id": _, "sentences": _} as first, *_] if "captions" not in first:
             return published.read_refer
         case [{"captions": _, "image_path": _}, *_]:
@@ -155,12 +149,10 @@ def _reader_for(path: Path, content: Any) -> Callable[[Path, Any], Reading]:
             return lambda path, records: own.read_records(path, numbered(records, "row"))
         case {"images": [{"caption": _}, *_], "annotations": _}:
             return published.read_mdetr
-        case {"images": _, "annotations": list(entries)} if any(
-            "caption" in each and "bbox" not in each for each in entries
-        ):
+        case {"images": _, "annotations": list(rows)} if any("caption" in row and "bbox" not in row for row in rows):
             return published.read_coco_captions
         case {"images": _, "annotations": []}:
-            return lambda *_: Reading([], [])
+            return lambda *_: ParsedFile([], [])
         case {"images": _, "annotations": boxes}:
             if any("text" in corrections.flattened(box) for box in boxes):
                 return corrections.read_coco
@@ -177,6 +169,7 @@ def _reader_for(path: Path, content: Any) -> Callable[[Path, Any], Reading]:
 
 
 def _load(path: Path, load: Callable[[Path], Any]) -> Any:
+    """Call `load`, and turn any failure into a message that names the file."""
     try:
         return load(path)
     except MemoryError:

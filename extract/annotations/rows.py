@@ -2,12 +2,12 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
-from pydantic import AfterValidator, ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError, field_validator
+from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, PositiveInt, TypeAdapter, ValidationError
 from pydantic.dataclasses import dataclass
 
 from arca.cache.errors import explain
@@ -35,23 +35,48 @@ def _plain_name(name: str) -> str:
 
 @lru_cache
 def split_name(name: str) -> str:
+    """Return a split's standard spelling, such as val for "Validation"."""
     name = _plain_name(name).casefold()
     return SPELLINGS.get(re.sub(r"[\s_-]", "", name), name)
 
 
+def _has_a_word(text: str) -> str:
+    if not WORD.search(text):
+        raise ValueError("has no word in it")
+    return text
+
+
+def _has_four_numbers(bbox: Any) -> Any:
+    if not (isinstance(bbox, list | tuple) and len(bbox) == 4):
+        raise ValueError(f"should be [x, y, width, height], not {bbox!r:.60}")
+    return bbox
+
+
+def _has_an_area(bbox: tuple[float, ...]) -> tuple[float, ...]:
+    if bbox[2] <= 0 or bbox[3] <= 0:
+        raise ValueError(f"the width and height in {list(bbox)} should be above 0")
+    if max(bbox) <= 1.01:
+        raise ValueError(f"{list(bbox)} looks like fractions of the photo; give pixels")
+    return bbox
+
+
+Box = Annotated[tuple[float, float, float, float], BeforeValidator(_has_four_numbers), AfterValidator(_has_an_area)]
 ShortEnough = Annotated[str, Field(max_length=LONGEST_TEXT)]
 Text = Annotated[ShortEnough, AfterValidator(_storable)]
 
 
 @dataclass(slots=True, config=ConfigDict(allow_inf_nan=False))
 class Row:
-    origin: str  # the file and line, for messages
+    """A row is one phrase about one photo, with its box if that is known. Its fields are checked when it is made."""
+
+    place: str  # in its file, such as "line 3"
     image: Annotated[Text, Field(min_length=1)]
-    text: Text | None  # None for a photo that came without annotations
-    bbox: tuple[float, float, float, float] | None = None  # x, y, width, height
+    text: Annotated[Text, AfterValidator(_has_a_word)] | None  # None for a photo that came without annotations
+    bbox: Box | None = None  # x, y, width, height
     split: Annotated[ShortEnough, AfterValidator(split_name)] = TRAIN
     dataset: Annotated[ShortEnough, AfterValidator(_plain_name)] = NO_DATASET
     score: float | None = None  # marks the box as a prediction
+    file: str = ""  # that it was read from
     folder: str = ""  # in which to look for the photo first
     # Only the published formats give these.
     published: bool = False
@@ -59,59 +84,49 @@ class Row:
     photo_size: tuple[PositiveInt, PositiveInt] | None = None  # of the copy that the box was drawn on
 
     @property
-    def file(self) -> str:
-        return self.origin.rpartition(", ")[0]
-
-    @field_validator("text")
-    @classmethod
-    def _has_a_word(cls, text: str | None) -> str | None:
-        if text is not None and not WORD.search(text):
-            raise ValueError("has no word in it")
-        return text
-
-    @field_validator("bbox", mode="before")
-    @classmethod
-    def _has_four_numbers(cls, bbox: Any) -> Any:
-        if bbox is not None and not (isinstance(bbox, list | tuple) and len(bbox) == 4):
-            raise ValueError(f"should be [x, y, width, height], not {bbox!r:.60}")
-        return bbox
-
-    @field_validator("bbox")
-    @classmethod
-    def _has_an_area(cls, bbox: tuple[float, ...] | None) -> tuple[float, ...] | None:
-        if bbox and (bbox[2] <= 0 or bbox[3] <= 0):
-            raise ValueError(f"the width and height in {list(bbox)} should be above 0")
-        if bbox and max(bbox) <= 1.01:
-            raise ValueError(f"{list(bbox)} looks like fractions of the photo; give pixels")
-        return bbox
+    def origin(self) -> str:
+        """The row's file and its place there, for messages."""
+        return f"{self.file}, {self.place}" if self.file else self.place
 
 
-class Reading(NamedTuple):
+class ParsedFile(NamedTuple):
+    """The rows that were read from a file, and what is wrong with those that could not be."""
+
     rows: list[Row]
     problems: list[str]  # a line for each row that cannot be used
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls([row for part in parts for row in part.rows], [line for part in parts for line in part.problems])
 
 
 def make_rows(
     path: Path, entries: Iterable[tuple[str, Any]], to_fields: Callable[[Any], Iterable[Fields]], **shared: Any
-) -> Reading:
-    """`entries` pairs each place in a file with what stands there, and `to_fields` gives the rows of one entry."""
-    reading, file, validate = Reading([], []), str(path), TypeAdapter(Row).validator.validate_python
+) -> ParsedFile:
+    """Make and check a file's rows, and collect a problem for each that is faulty.
+
+    `entries` pairs each place in the file with what stands there, and `to_fields` gives the fields of one entry's rows.
+    All rows get the fields in `shared`.
+    """
+    rows, problems = [], []
+    shared["file"] = str(path)
+    validate = TypeAdapter(Row).validator.validate_python
     for place, entry in entries:
-        origin = f"{file}, {place}"
         try:
             described = list(to_fields(entry))
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-            reading.problems.append(f"{origin}: {f'{error} is missing' if isinstance(error, KeyError) else error}")
+            problems.append(f"{path}, {place}: {f'{error} is missing' if isinstance(error, KeyError) else error}")
             continue
         if not described:
-            reading.problems.append(f"{origin}: it has no sentences")
+            problems.append(f"{path}, {place}: it has no sentences")
         for fields in described:
             try:
-                reading.rows.append(validate({**shared, **fields, "origin": origin}))
+                rows.append(validate({**shared, **fields, "place": place}))
             except ValidationError as error:
-                reading.problems.append(f"{origin}: {explain(error)}")
-    return reading
+                problems.append(f"{path}, {place}: {explain(error)}")
+    return ParsedFile(rows, problems)
 
 
 def numbered(entries: Iterable[Any], unit: str = "entry") -> Iterable[tuple[str, Any]]:
+    """Pair each entry with its place for messages, such as "line 3"."""
     return ((f"{unit} {number}", entry) for number, entry in enumerate(entries, 1))

@@ -1,4 +1,4 @@
-"""Making sure that annotated boxes belong to the photos at hand."""
+"""Making sure that annotated boxes belong to the photos at hand, and are given in pixels."""
 
 import logging
 from collections import defaultdict
@@ -7,29 +7,35 @@ from dataclasses import replace
 
 import numpy as np
 
-from arca.cache.boxes import xywh_to_xyxy
+from arca.cache.boxes import xywh_to_xyxy, xyxy_to_xywh
 from arca.cache.errors import ArcaError, listing
 from arca.cache.tables import Photos
 from arca.extract.annotations import Row, without_cycle_collection
-from arca.extract.annotations.box_units import require_pixels
 
 logger = logging.getLogger(__name__)
 
+
 MAX_OVERHANG = 0.1  # of the photo's side
+
+UNITS = {100: "percent", 1000: "thousandths"}  # Label Studio has the first, and many language models the second
+ODDS = 1e7  # against so many boxes lying in that corner by chance
+REACH, FULL_REACH = 0.7, 0.97  # of the corner's side. Boxes in shares of the photo soon get that far
+ROOMY = 1.5  # a photo with less than this many times the side proves little, unless the boxes stop right at it
 
 
 @without_cycle_collection()
 def align_boxes(rows: Sequence[Row], photos: Photos) -> list[Row]:
-    """The rows, with their boxes in these photos' pixels. Where that cannot be, all such rows are reported."""
+    """Return the rows with their boxes scaled to these photos. Boxes that do not fit are all named in one error."""
     sizes = dict(zip(photos.names.tolist(), map(tuple, photos.sizes.tolist()), strict=True))
-    _require_pixels(rows, sizes)
+    _require_pixels_by_file(rows, sizes)
     aligned, problems, resized = [], [], set()
     for row in rows:
-        if row.image not in sizes:  # unreadable
+        if not row.bbox or row.image not in sizes:  # a photo without a size is unreadable
             aligned.append(row)
             continue
         width, height = size = sizes[row.image]
-        if row.bbox and row.photo_size and row.photo_size != size:
+        x, y, w, h = row.bbox
+        if row.photo_size and row.photo_size != size:
             if not _same_shape(row.photo_size, size):
                 problems.append(f"{row.origin}: {row.image} is {_by(size)}, and was annotated as {_by(row.photo_size)}")
                 continue
@@ -37,10 +43,8 @@ def align_boxes(rows: Sequence[Row], photos: Photos) -> list[Row]:
             x, y, w, h = (value * scale for value, scale in zip(row.bbox, scales, strict=True))
             row = replace(row, bbox=(x, y, w, h), photo_size=size)
             resized.add(row.image)
-        if row.bbox:
-            x, y, w, h = row.bbox
-            if max(-x / width, -y / height, (x + w) / width - 1, (y + h) / height - 1) > MAX_OVERHANG:
-                problems.append(f"{row.origin}: bbox {list(row.bbox)} on {row.image}, which is {_by(size)}")
+        if max(-x / width, -y / height, (x + w) / width - 1, (y + h) / height - 1) > MAX_OVERHANG:
+            problems.append(f"{row.origin}: bbox {[x, y, w, h]} on {row.image}, which is {_by(size)}")
         aligned.append(row)
     if problems:
         raise ArcaError(
@@ -52,8 +56,11 @@ def align_boxes(rows: Sequence[Row], photos: Photos) -> list[Row]:
     return aligned
 
 
-def _require_pixels(rows: Sequence[Row], sizes: Mapping[str, tuple[int, ...]]) -> None:
-    """Each file may come from another tool, and so may each split. A file that gives its photos' sizes is believed."""
+def _require_pixels_by_file(rows: Sequence[Row], sizes: Mapping[str, tuple[int, ...]]) -> None:
+    """Apply `require_pixels` to each file and to each of its splits, as each may come from another tool.
+
+    A file that gives its photos' sizes is believed.
+    """
     groups = defaultdict(list)
     for row in rows:
         if row.bbox and not row.photo_size and row.image in sizes:
@@ -65,9 +72,38 @@ def _require_pixels(rows: Sequence[Row], sizes: Mapping[str, tuple[int, ...]]) -
 
 
 def _same_shape(first: tuple[int, int], second: tuple[int, int]) -> bool:
-    """Up to a pixel's rounding in the smaller."""
+    """Tell whether two sizes have the same aspect, up to a pixel's rounding in the smaller."""
     return abs(first[0] * second[1] - first[1] * second[0]) <= max(*first, *second)
 
 
 def _by(size: tuple[int, int]) -> str:
     return f"{size[0]} x {size[1]}"
+
+
+def require_pixels(boxes_xyxy: np.ndarray, photo_sizes: np.ndarray, source: object) -> None:
+    """Refuse [B, 4] boxes that seem to be in percent or thousandths of their photos, whose sizes are [B, 2].
+
+    No single box can show that. Together, such boxes fill the top left corner of much larger photos, and never leave
+    it.
+    """
+    has_box = ~np.isnan(boxes_xyxy[:, 0])
+    boxes_xyxy, as_given = boxes_xyxy[has_box], xyxy_to_xywh(boxes_xyxy[has_box])
+    may_be_corners = (as_given[:, 2:] > as_given[:, :2]).all()
+    for corners in [boxes_xyxy, as_given] if may_be_corners else [boxes_xyxy]:
+        for side, unit in UNITS.items():
+            if _fill_corner(corners / side, photo_sizes[has_box] / side):
+                raise ArcaError(
+                    f"The boxes in {source} look like {unit} of the photo: the numbers of all {len(corners):,} stay "
+                    f"within {side}, on much larger photos. Give x, y, width, height in pixels."
+                )
+
+
+def _fill_corner(boxes_xyxy: np.ndarray, photo_sizes: np.ndarray) -> bool:
+    """Tell whether boxes fill the corner and keep to it beyond chance. Boxes and sizes are in units of its side."""
+    reach = boxes_xyxy[:, 2:].max(0, initial=0)
+    if reach.min() < REACH or reach.max() > 1.05:
+        return False
+    room = photo_sizes[np.unique(boxes_xyxy, axis=0, return_index=True)[1]]
+    stops_at_side = reach.min() > FULL_REACH and reach.max() < 1.002
+    telling = room[room > 1.05] if stops_at_side else room[room.min(1) >= ROOMY]
+    return bool(np.log(telling).sum() > np.log(ODDS))

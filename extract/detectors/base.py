@@ -1,50 +1,20 @@
-"""The interface of a detector, and the choice of anchors among its candidates."""
+"""The interface of a detector."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Protocol
 
-import numpy as np
 from PIL import Image
 
-from arca.cache import ArcaError
-from arca.cache.boxes import iou
+from arca.extract.detectors.candidates import Candidates
+from arca.extract.runtime.network import Network
 
 
-class Candidates(NamedTuple):
-    """All that a detector proposes, in any order. The number of candidates is the detector's own.
+class DetectorNetwork(Network):
+    """The base of the built-in detectors. Its `forward` returns the candidates, and can be exported.
 
-    A detector gives tensors for P photos. After it, they are arrays for one photo, without the first dimension.
+    A detector of one's own needs only `detect`. It is built from (folder or file, settings, device), and several
+    threads call one instance at once.
     """
-
-    features: Any  # [P, candidates, C]
-    boxes_xyxy: Any  # [P, candidates, 4] float32, as fractions of the photo's width and height
-    objectness: Any  # [P, candidates] float32, from 0 to 1
-    classes: Any  # [P, candidates]
-    grid: Any = None  # what the same weights would give as an expert, which spares a second pass
-
-
-class Detector(Protocol):
-    """Built from (folder or file, settings, device). Several threads call one instance at once."""
 
     def detect(self, photos: Sequence[Image.Image]) -> Candidates:
-        """Look at RGB photos of one size."""
-
-
-def top_k(candidates: Candidates, count: int, nms_iou: float, area_weight: float = 0.0) -> Candidates:
-    """One photo's best distinct boxes. Where it has too few, near-duplicates fill the last places.
-
-    By objectness alone, a distant crowd can take the place of the large, half-hidden thing that a phrase is about.
-    """
-    if count > (proposed := len(candidates.objectness)):
-        raise ArcaError(f"--top-k is {count}, but the detector proposes only {proposed} boxes.")
-    areas = (candidates.boxes_xyxy[:, 2:] - candidates.boxes_xyxy[:, :2]).clip(0, 1).prod(1)
-    ranking = np.argsort(-candidates.objectness * areas**area_weight, kind="stable")
-    distinct, remaining = list[int](), ranking
-    while len(remaining) and len(distinct) < count:  # non-maximum suppression, which stops once it has enough
-        best, rest = remaining[0], remaining[1:]
-        with np.errstate(invalid="ignore"):  # two empty boxes have no IoU, and count as distinct
-            is_duplicate = iou(candidates.boxes_xyxy[rest], candidates.boxes_xyxy[best]) > nms_iou
-        distinct.append(best)
-        remaining = rest[~is_duplicate]
-    chosen = np.concatenate([distinct, ranking[~np.isin(ranking, distinct)]])[:count]
-    return Candidates(*(column[chosen] for column in candidates[:-1]))._replace(grid=candidates.grid)
+        """Propose candidates for RGB photos of one size."""
+        return self.run(photos)

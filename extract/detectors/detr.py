@@ -11,16 +11,16 @@ from transformers import AutoModelForObjectDetection
 from arca.cache import ArcaError
 from arca.cache.settings import DetectorSettings
 from arca.extract.detectors import REAL_TIME_DETRS, is_padded, trained_side
-from arca.extract.detectors.base import Candidates
-from arca.extract.detectors.network import DetectorNetwork
+from arca.extract.detectors.base import Candidates, DetectorNetwork
 from arca.extract.experts.detr import as_grid, stride_of
 from arca.extract.runtime.framing import Fitted, Letterboxed, Squeezed
-from arca.extract.runtime.network import Normalise, within_photo
-from arca.extract.runtime.pretrained import load_frozen
+from arca.extract.runtime.network import Normalise, load_frozen, within_photo
 from arca.extract.sources import read_preprocessing
 
 
 class Detr(DetectorNetwork):
+    """Any of transformers' DETR-like models as a detector."""
+
     def __init__(self, folder: Path, settings: DetectorSettings, device: torch.device) -> None:
         super().__init__()
         self.model, self.normalise = load_frozen(AutoModelForObjectDetection, folder), Normalise.for_checkpoint(folder)
@@ -46,12 +46,15 @@ class Detr(DetectorNetwork):
                 raise ArcaError(f"The detector fails at --size {settings.size}. Try {own_side or 640}.") from error
 
     def body(self) -> nn.Module | None:
-        """bfloat16 would move a box's edge by whole pixels. DETR's heads stand apart from its body, but its successors
-        refine their boxes layer by layer."""
+        """Return the original DETR without its heads, as bfloat16 there would move a box's edge by whole pixels.
+
+        Its successors refine their boxes layer by layer, so all of them stays in float32.
+        """
         return self.model.model if self.is_original else None
 
     def forward(self, pixels: Tensor, places_xywh: Tensor | None = None) -> Candidates:
-        found = self.model(inputs := self.normalise(pixels))
+        inputs = self.normalise(pixels)
+        found = self.model(inputs)
         boxes_xyxy = box_convert(found.pred_boxes, "cxcywh", "xyxy")
         if places_xywh is not None:
             boxes_xyxy = within_photo(boxes_xyxy * pixels.shape[1], places_xywh)

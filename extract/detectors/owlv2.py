@@ -10,16 +10,16 @@ from transformers import Owlv2ForObjectDetection
 
 from arca.cache.settings import DetectorSettings
 from arca.cache.tables import NO_CLASS
-from arca.extract.detectors.base import Candidates
-from arca.extract.detectors.network import DetectorNetwork
+from arca.extract.detectors.base import Candidates, DetectorNetwork
 from arca.extract.runtime.framing import Letterboxed
-from arca.extract.runtime.network import Normalise, within_photo
-from arca.extract.runtime.pretrained import load_frozen
+from arca.extract.runtime.network import Normalise, load_frozen, within_photo
 
 PADDING_GREY = 0  # as its processor in transformers pads
 
 
 class Owlv2(DetectorNetwork):
+    """OWLv2 as a detector. Its candidates have no class."""
+
     def __init__(self, folder: Path, settings: DetectorSettings, device: torch.device) -> None:
         super().__init__()
         self.model, self.normalise = load_frozen(Owlv2ForObjectDetection, folder), Normalise.for_checkpoint(folder)

@@ -32,7 +32,7 @@ REGISTRY = Registry(
 
 
 def describe_expert(name: str, cached: Sequence[ModelSettings]) -> ModelSettings:
-    """Besides short names, hub ids and folders, timm's own names serve: resnet50, or resnet50.a1_in1k."""
+    """Identify an expert by a short name, a Hub id, a folder, or timm's name, such as resnet50.a1_in1k."""
     if name.endswith(BACKBONE):
         return resnet_of(describe_expert(name.removesuffix(BACKBONE), cached))
     if name not in REGISTRY.aliases and "/" not in name and not Path(name).is_dir():
@@ -41,6 +41,7 @@ def describe_expert(name: str, cached: Sequence[ModelSettings]) -> ModelSettings
 
 
 def resnet_of(detr: Model) -> Model:
+    """Return the settings of a DETR's ResNet alone, without its encoder."""
     if detr.family != "detr":
         raise ArcaError(f"{BACKBONE} goes after the name of a DETR, and {detr.name} is a '{detr.family}' model.")
     return detr.model_copy(update={"name": detr.name + BACKBONE, "family": detr.family + BACKBONE})

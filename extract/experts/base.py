@@ -41,5 +41,5 @@ class ExpertNetwork(Network, Expert):
 
 
 def in_cells(grid: Tensor, cells: int) -> Tensor:
-    """[P, cells, cells, C], whatever the photos' shape. So grids of all photos and experts line up, without padding."""
+    """Resample [P, C, rows, columns] grids to [P, cells, cells, C], so that those of all photos and experts line up."""
     return interpolate(grid.float(), (cells, cells), mode="bilinear", antialias=True).permute(0, 2, 3, 1)

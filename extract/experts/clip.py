@@ -7,6 +7,8 @@ from arca.extract.experts.vision_transformer import VisionTransformer
 
 
 class Clip(VisionTransformer):
+    """CLIP's image tower as an expert."""
+
     ARCHITECTURE = CLIPVisionModel
 
     def tokens(self, pixels: Tensor, rows: int, columns: int) -> Tensor:

@@ -9,6 +9,8 @@ from arca.extract.experts.vision_transformer import VisionTransformer
 
 
 class DepthAnything(VisionTransformer):
+    """Depth Anything as an expert."""
+
     ARCHITECTURE = DepthAnythingForDepthEstimation
 
     def tokens(self, pixels: Tensor, rows: int, columns: int) -> Tensor:

@@ -11,16 +11,18 @@ from arca.cache.settings import ExpertSettings
 from arca.extract.experts import BACKBONE
 from arca.extract.experts.base import ExpertNetwork
 from arca.extract.runtime.framing import Fitted
-from arca.extract.runtime.network import Normalise
-from arca.extract.runtime.pretrained import load_frozen
+from arca.extract.runtime.network import Normalise, load_frozen
 
 
 class DetrBody(ExpertNetwork):
+    """DETR without its decoder, as an expert. A family that ends in `BACKBONE` also leaves out the encoder."""
+
     def __init__(self, folder: Path, settings: ExpertSettings, device: torch.device, trainable: bool = False) -> None:
         super().__init__()
         body = load_frozen(AutoModelForObjectDetection, folder).model
         body.decoder.layers = nn.ModuleList()
-        self.has_encoder, self.stride = not settings.family.endswith(BACKBONE), stride_of(body.backbone)
+        self.has_encoder = not settings.family.endswith(BACKBONE)
+        self.stride = stride_of(body.backbone)
         self.model = body if self.has_encoder else body.backbone
         self.framing, self.normalise = Fitted(long_side=settings.size), Normalise.for_checkpoint(folder)
         self.to(device).requires_grad_(trainable)
@@ -33,12 +35,13 @@ class DetrBody(ExpertNetwork):
 
 
 def stride_of(resnet: Any) -> int:
-    """The pixels to a cell of its last map: 32, or 16 in the dilated variants."""
+    """Measure how many pixels wide a cell of the ResNet's last map is: 32, or 16 in the dilated variants."""
     side = 64
     return side // _last_map(resnet, torch.zeros(1, 3, side, side)).shape[-1]
 
 
 def as_grid(encoder_states: Tensor, inputs: Tensor, stride: int) -> Tensor:
+    """Reshape the encoder's [P, cells, C] states to the [P, C, rows, columns] grid that they came from."""
     rows, columns = ((side + stride - 1) // stride for side in inputs.shape[2:])
     return encoder_states.mT.unflatten(2, (rows, columns))
 

@@ -7,10 +7,12 @@ from arca.extract.experts.vision_transformer import VisionTransformer
 
 
 class Dinov2(VisionTransformer):
+    """DINOv2 as an expert."""
+
     ARCHITECTURE = AutoModel
 
     def unquantised(self) -> list[nn.Module]:
-        """In 8 bits, the first block ruins the features of a photo with a plain background."""
+        """Keep the first block in floats. In 8 bits it ruins the features of a photo with a plain background."""
         return [self.model.encoder.layer[0]]
 
     def tokens(self, pixels: Tensor, rows: int, columns: int) -> Tensor:

@@ -11,7 +11,7 @@ def pool_grids(grids: Iterable[np.ndarray], boxes_xyxy: np.ndarray) -> np.ndarra
 
 
 def pool(grid: np.ndarray, boxes_xyxy: np.ndarray) -> np.ndarray:
-    """[K, C]: the mean of a [rows, columns, C] grid within [K, 4] boxes, given as fractions of the photo.
+    """Average a [rows, columns, C] grid within [K, 4] boxes, given as fractions of the photo, which gives [K, C].
 
     This is RoIAlign to a single cell. Its samples lie on a lattice, so it comes apart into weights for the rows and
     weights for the columns, and is two matrix products.
@@ -23,7 +23,10 @@ def pool(grid: np.ndarray, boxes_xyxy: np.ndarray) -> np.ndarray:
 
 
 def _weights(starts: np.ndarray, ends: np.ndarray, cells: int) -> np.ndarray:
-    """[K, cells]: each cell's share in the mean of evenly spaced, linearly interpolated samples, about one a cell."""
+    """Return each cell's weight in the mean over each of K intervals along one axis, as [K, cells].
+
+    The mean is of evenly spaced, linearly interpolated samples, about one for each cell.
+    """
     starts, ends = starts * cells - 0.5, ends * cells - 0.5  # a cell's value lies at its centre
     counts = np.ceil(ends - starts).clip(min=1)
     boxes, samples = np.nonzero(np.arange(counts.max()) < counts[:, None])

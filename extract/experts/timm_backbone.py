@@ -15,6 +15,8 @@ from arca.extract.runtime.network import Normalise
 
 
 class TimmBackbone(ExpertNetwork):
+    """A timm model as an expert."""
+
     def __init__(self, folder: Path, settings: ExpertSettings, device: torch.device, trainable: bool = False) -> None:
         super().__init__()
         try:

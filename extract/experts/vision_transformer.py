@@ -10,11 +10,12 @@ from torch import Tensor
 from arca.cache.settings import ExpertSettings
 from arca.extract.experts.base import ExpertNetwork
 from arca.extract.runtime.framing import Fitted
-from arca.extract.runtime.network import Normalise
-from arca.extract.runtime.pretrained import load_frozen
+from arca.extract.runtime.network import Normalise, load_frozen
 
 
 class VisionTransformer(ExpertNetwork, ABC):
+    """An expert whose grid is a vision transformer's patch tokens. A subclass gives `ARCHITECTURE` and `tokens`."""
+
     ARCHITECTURE: ClassVar[Any]
 
     def __init__(self, folder: Path, settings: ExpertSettings, device: torch.device, trainable: bool = False) -> None:
@@ -31,4 +32,4 @@ class VisionTransformer(ExpertNetwork, ABC):
 
     @abstractmethod
     def tokens(self, pixels: Tensor, rows: int, columns: int) -> Tensor:
-        """[P, tokens, C], with the patches last: CLS and any registers come before them."""
+        """Return the [P, tokens, C] output for normalised pixels. CLS and any registers come before the patches."""

@@ -1,4 +1,4 @@
-"""From decoded photos to the rows that a cache stores."""
+"""Running the detector and the experts on decoded photos, which gives the tables that a cache stores."""
 
 from collections.abc import Collection, Sequence
 from importlib import import_module
@@ -13,7 +13,7 @@ from arca.cache.boxes import fit_into_photo
 from arca.cache.settings import ANCHORS, ExpertSettings, FeatureSettings
 from arca.cache.tables import AnchorFeatures, Anchors, Grids, Photos
 from arca.extract import detectors, experts
-from arca.extract.detectors.base import Candidates, top_k
+from arca.extract.detectors.candidates import Candidates, top_k
 from arca.extract.experts.pooling import pool_grids
 from arca.extract.photos.colours import colour_shares
 from arca.extract.runtime.loading import load_model
@@ -23,7 +23,11 @@ SAME_PASS = ("weights_sha256", "size", "quantisation")
 
 
 class PhotoEncoder:
-    """Holds the frozen models for some sets of keys: `ANCHORS` for the detector, and experts' keys."""
+    """The frozen vision models, as one function from photos to tables of features.
+
+    Each table has a key: `ANCHORS` for the detector's, and `ExpertSettings.key` for an expert's. `key_sets` lists the
+    sets of keys that will be asked for, and only the models that those need are loaded.
+    """
 
     def __init__(
         self, settings: FeatureSettings, key_sets: Collection[Collection[str]], device: str, cores: Cores
@@ -41,7 +45,7 @@ class PhotoEncoder:
     def __call__(
         self, keys: Collection[str], photos: Photos, images: Sequence[Image.Image], boxes_xyxy: np.ndarray | None = None
     ) -> dict[str, AnchorFeatures]:
-        """A table for each key. `images` may be smaller copies of the photos.
+        """Compute a table for each key. `images` may be smaller copies of the photos.
 
         Without `ANCHORS` among the keys, the anchors' [P, K, 4] boxes are needed.
         """
@@ -76,12 +80,14 @@ class PhotoEncoder:
         return pool_grids(grids, boxes_xyxy), grids
 
     def _comes_with_anchors(self, expert: ExpertSettings, keys: Collection[str]) -> bool:
+        """Tell whether the detector's pass gives this expert's grid too, as it does if both are the same DETR."""
         detector = self.settings.detector
         is_detector = all(getattr(expert, name) == getattr(detector, name) for name in SAME_PASS)
         return ANCHORS in keys and is_detector and expert.family == "detr"
 
 
 def _anchors(best: Sequence[Candidates], photos: Photos, images: Sequence[Image.Image]) -> Anchors:
+    """Make the table of anchors from each photo's best candidates, with their boxes in pixels and their colours."""
     features = _stored([each.features for each in best], photos)
     in_pixels = np.stack([each.boxes_xyxy for each in best]) * _extents(photos)
     boxes_xyxy = fit_into_photo(in_pixels, photos.sizes[:, None])
@@ -109,11 +115,12 @@ def _expert_table(features: np.ndarray, grids: Sequence[np.ndarray], photos: Pho
 
 
 def _extents(photos: Photos) -> np.ndarray:
-    """[P, 1, 4]: each photo's width and height, twice, which take an xyxy box from fractions to pixels."""
+    """Return each photo's width and height twice, as [P, 1, 4]. That scales an xyxy box from fractions to pixels."""
     return np.tile(photos.sizes, 2)[:, None]
 
 
 def _stored(features: np.ndarray | Sequence[np.ndarray], photos: Photos) -> np.ndarray:
+    """Convert each photo's features to float16, and refuse any that are not finite there."""
     with np.errstate(over="ignore"):
         stored = np.array(features, np.float16, order="C")
     if spoilt := photos.names[~np.isfinite(stored).reshape(len(stored), -1).all(1)].tolist():

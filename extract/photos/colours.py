@@ -21,7 +21,10 @@ WITHIN_BOX = {  # x1, y1, x2, y2 as fractions of the box; the torso's y is from 
 
 
 def colour_shares(photo: Image.Image, boxes_xyxy: np.ndarray) -> np.ndarray:
-    """[K, REGIONS, COLOURS] for [K, 4] boxes, given as fractions of the photo."""
+    """Measure each named colour's share in each region of each box, as [K, REGIONS, COLOURS].
+
+    The [K, 4] boxes are fractions of the photo.
+    """
     small = np.asarray(photo.resize(fitted_size(photo, SIDE), Image.Resampling.BILINEAR))
     red, green, blue = np.moveaxis(small // (256 // LEVELS), 2, 0)
     regions = _regions(boxes_xyxy, photo.height / photo.width)
@@ -30,7 +33,7 @@ def colour_shares(photo: Image.Image, boxes_xyxy: np.ndarray) -> np.ndarray:
 
 
 def _regions(boxes_xyxy: np.ndarray, photo_aspect: float) -> np.ndarray:
-    """[K, REGIONS, 4]. They keep to the box's middle, as its edges are mostly background."""
+    """Return each box's regions as [K, REGIONS, 4]. They keep to its middle, as its edges are mostly background."""
     corners, sides = boxes_xyxy[:, :2], boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]
     within = np.tile([WITHIN_BOX[region] for region in REGIONS], (len(sides), 1, 1))
     # The less slender a person's box, the less of the body it shows, and the lower in it the chest is.
@@ -41,7 +44,7 @@ def _regions(boxes_xyxy: np.ndarray, photo_aspect: float) -> np.ndarray:
 
 @cache
 def _names_table() -> np.ndarray:
-    """[red, green, blue, COLOURS]: how well each name fits, from 0 to 1."""
+    """Return a table of [red, green, blue, COLOURS] that says how well each name fits each colour, from 0 to 1."""
     levels = np.indices((LEVELS,) * 3).reshape(3, 1, -1).transpose(1, 2, 0)
     swatches = Image.fromarray(((levels + 0.5) * 256 / LEVELS).astype(np.uint8))
     hue, saturation, value = np.asarray(swatches.convert("HSV"))[0].T / 255
@@ -50,6 +53,8 @@ def _names_table() -> np.ndarray:
 
 
 def _name(hue: np.ndarray, saturation: np.ndarray, value: np.ndarray) -> dict[str, np.ndarray]:
+    """Rate how well each colour's name fits, given the hue in degrees, and saturation and value from 0 to 1."""
+
     def hues(first: float, last: float) -> np.ndarray:
         return colourful * above((last - first) / 2, np.abs((hue - (first + last) / 2 + 180) % 360 - 180), 3)
 

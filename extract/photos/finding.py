@@ -7,26 +7,20 @@ from collections import defaultdict
 from functools import cached_property
 from itertools import filterfalse
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
 
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import file_digest
 from arca.extract.annotations import Row
 from arca.extract.coco import coco_id
-from arca.extract.photos.formats import SUFFIXES
+from arca.extract.photos.decoding import SUFFIXES
 
 logger = logging.getLogger(__name__)
 
 EXAMPLES = 5  # of each kind of file that is passed over
 
 
-class Walk(NamedTuple):
-    photos: list[str]
-    passed_over: dict[str, list[str]]  # by the reason
-
-
 def list_photos(folder: Path) -> list[str]:
-    """The names of all photos in a folder and below it. Whatever else is there is named in a warning."""
+    """List the names of all photos in a folder and below it. Whatever else is there is named in a warning."""
     names, passed_over = _walk(folder)
     if foreign := [ascii(name) for name in names if name.encode(errors="replace").decode() != name]:
         raise ArcaError(f"Some file names in {folder} are not UTF-8. Rename them.{listing(foreign)}")
@@ -53,8 +47,12 @@ def locate_photos(rows: list[Row], folder: Path) -> list[Row]:
 
 
 def _start_from_own_folders(rows: list[Row], images: Path) -> None:
-    """In val/metadata.jsonl, 1.jpg means val/1.jpg, however many other folders have a 1.jpg."""
-    root, folders = images.resolve(), {name: Path(name).resolve() for name in {row.folder for row in rows} - {""}}
+    """Put a row's own folder before its photo's name, in place, if the photo is there.
+
+    In val/metadata.jsonl, 1.jpg means val/1.jpg, however many other folders have a 1.jpg.
+    """
+    root = images.resolve()
+    folders = {name: Path(name).resolve() for name in {row.folder for row in rows} - {""}}
     within = {name: folder.relative_to(root) for name, folder in folders.items() if folder.is_relative_to(root)}
     if len(folders) > 1 and within and (outside := sorted(folders.keys() - within.keys())):
         raise ArcaError(f"--images {images} should hold the folders of all these files, and lacks {outside[0]}.")
@@ -64,11 +62,16 @@ def _start_from_own_folders(rows: list[Row], images: Path) -> None:
 
 
 class _Finder:
+    """A search for photos by name in one folder, which is walked only if a name is not found as it is given."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
 
     def find(self, name: str, published: bool) -> list[str]:
-        """A user's own name keeps its folders: thumbs/1.jpg is not 1.jpg. A data set's names are unique without."""
+        """Return the paths of the photos that a name may mean.
+
+        A user's own name keeps its folders: thumbs/1.jpg is not 1.jpg. A data set's names are unique without them.
+        """
         if os.path.isfile(os.path.join(self.folder, name)):  # noqa: PTH113, PTH118 - Path's raises on a long name
             return [name]
         namesakes = self._by_key.get(name_key(name), [])
@@ -88,23 +91,29 @@ class _Finder:
     @cached_property
     def _by_key(self) -> dict[int | str, list[str]]:
         paths = defaultdict(list)
-        for path in _walk(self.folder).photos:
+        for path in _walk(self.folder)[0]:
             paths[name_key(path)].append(path)
         return paths
 
 
 def name_key(name: str) -> int | str:
-    """Equal for namesakes. COCO's photos have other names in each download, and so go by their number."""
+    """Return a key that is equal for photos of the same file name, in whatever folder.
+
+    COCO's photos have other names in each download, and so go by their number.
+    """
     return plain_path(name).name if (number := coco_id(name)) is None else number
 
 
 def plain_path(name: str) -> PurePosixPath:
-    """Without what Windows and macOS disregard or change."""
+    """Normalise a path's case, accents and slashes, which Windows and macOS disregard or change."""
     return PurePosixPath(unicodedata.normalize("NFC", name.strip()).replace("\\", "/").casefold())
 
 
-def _walk(root: Path) -> Walk:
-    """Links are followed, since that is how people gather large downloads. Each folder is entered once."""
+def _walk(root: Path) -> tuple[list[str], dict[str, list[str]]]:
+    """Return the photos below a folder, and the other entries by the reason for passing them over.
+
+    Links are followed, since that is how people gather large downloads. Each folder is entered once.
+    """
     photos, passed_over, entered = [], defaultdict(list), set()
 
     def note_unreadable(error: OSError) -> None:
@@ -120,15 +129,16 @@ def _walk(root: Path) -> Walk:
             passed_over["hidden folders"].append(prefix + name)
         folders[:] = sorted(filterfalse(_is_hidden, folders))
         for name in sorted(files):
-            if not name.lower().endswith(SUFFIXES):
-                if not _is_hidden(name):
-                    kind = Path(name).suffix.lower() or "other"
-                    passed_over[f"{kind} files, which are not known as photos"].append(prefix + name)
-            elif not _is_hidden(name):
+            is_photo = name.lower().endswith(SUFFIXES)
+            if _is_hidden(name):
+                if is_photo and not name.startswith("._"):  # macOS leaves one of those beside each file that it copies
+                    passed_over["hidden photos"].append(prefix + name)
+            elif is_photo:
                 photos.append(prefix + name)
-            elif not name.startswith("._"):  # macOS leaves one of those beside each file that it copies
-                passed_over["hidden photos"].append(prefix + name)
-    return Walk(sorted(photos), passed_over)
+            else:
+                kind = Path(name).suffix.lower() or "other"
+                passed_over[f"{kind} files, which are not known as photos"].append(prefix + name)
+    return sorted(photos), passed_over
 
 
 def _is_hidden(name: str) -> bool:

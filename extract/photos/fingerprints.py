@@ -19,7 +19,7 @@ MIRRORED = (-1) ** FREQUENCIES  # what mirroring does to each frequency
 
 
 def fingerprint(photo: Image.Image) -> np.ndarray:
-    """[12, 12]: the lowest frequencies of the grey photo's cosine transform, as in a perceptual hash.
+    """Return a [12, 12] perceptual hash: the lowest frequencies of the grey photo's cosine transform.
 
     Each is weighted by its frequency, or else the few lowest would make all landscapes alike. The mean brightness so
     drops out, and a 1 in its place marks the fingerprint as known.
@@ -32,20 +32,21 @@ def fingerprint(photo: Image.Image) -> np.ndarray:
 
 
 def are_known(fingerprints: np.ndarray) -> np.ndarray:
+    """Tell which of [P, 12, 12] fingerprints were computed. Those of older caches are zeros."""
     return fingerprints[:, 0, 0] != 0
 
 
 def find_copies(
     photos: Photos, other_ids: Iterable[str], other_fingerprints: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Which photos are among the others, and which of the rest have a near-duplicate there."""
+    """Return two masks: the photos that are among the others, and those of the rest with a near-duplicate there."""
     ids = set(other_ids)
     is_same = np.array([photo_id in ids for photo_id in photos.ids.tolist()], bool)
     return is_same, have_near_duplicates(photos.fingerprints, other_fingerprints) & ~is_same
 
 
 def have_near_duplicates(fingerprints: np.ndarray, others: np.ndarray) -> np.ndarray:
-    """Whether each of [P, 12, 12] fingerprints has a near-duplicate among the others."""
+    """Tell whether each of [P, 12, 12] fingerprints has a near-duplicate among the others."""
     ours, theirs = _unit_length(fingerprints), _unit_length(others)
     # Turning and mirroring leave the magnitudes as they are, so one product finds the few pairs worth comparing.
     our_magnitudes, their_magnitudes = _magnitudes(ours), _magnitudes(theirs)
@@ -66,10 +67,11 @@ def _unit_length(fingerprints: np.ndarray) -> np.ndarray:
 
 
 def _magnitudes(fingerprints: np.ndarray) -> np.ndarray:
+    """Reduce fingerprints to vectors that turning and mirroring the photo leave unchanged."""
     return np.hypot(fingerprints, fingerprints.mT).reshape(-1, FINGERPRINT_SIDE**2) / 2**0.5
 
 
 def _orientations(fingerprint: np.ndarray) -> np.ndarray:
-    """[8, 12, 12]: the fingerprints of a photo that is turned and mirrored in every way."""
+    """Return the [8, 12, 12] fingerprints of a photo that is turned and mirrored in every way."""
     signs = np.array([np.outer(MIRRORED**down, MIRRORED**across) for down in (0, 1) for across in (0, 1)], np.float32)
     return np.concatenate([signs * fingerprint, signs * fingerprint.T])

@@ -1,4 +1,4 @@
-"""Identifying and measuring the photo files that rows name."""
+"""The survey identifies and measures the photo files that rows name, before any model sees them."""
 
 import os
 import time
@@ -11,7 +11,6 @@ import numpy as np
 from tqdm import tqdm
 
 from arca.cache.errors import ArcaError, listing
-from arca.cache.files import PathLike
 from arca.cache.tables import Photos, strings
 from arca.extract.annotations import Row
 from arca.extract.photos.decoding import UnreadablePhotoError, decode_file, file_id, reading
@@ -19,10 +18,12 @@ from arca.extract.photos.fingerprints import THUMBNAIL_SIDE, are_known, fingerpr
 from arca.extract.runtime.machine import MAX_WORKERS, count_cores
 
 NOTE_SECONDS, PHOTOS_AT_ONCE = 30, 64
-Stamp = tuple[int, int, int, bool]
+Stamp = tuple[int, int, int, bool]  # a file's length, its two dates, and whether to turn it as its EXIF says
 
 
-class Entry(NamedTuple):
+class SurveyedPhoto(NamedTuple):
+    """One row of the `Photos` table."""
+
     name: str
     photo_id: str
     size: Sequence[int]
@@ -31,7 +32,7 @@ class Entry(NamedTuple):
 
 
 def stamp_photos(rows: Sequence[Row], folder: Path) -> dict[str, Stamp]:
-    """Each photo's `Photos.stamps`, by name. All that are missing are reported: the folder may be the wrong one."""
+    """Return each photo's `Stamp`, by name. One error names all that are missing, as the folder may be wrong."""
     origins = {row.image: row.origin for row in reversed(rows)}
     # The data sets' boxes were drawn on the pixels as they are stored.
     published = {row.image for row in rows if row.published}
@@ -39,7 +40,9 @@ def stamp_photos(rows: Sequence[Row], folder: Path) -> dict[str, Stamp]:
     for name in dict.fromkeys(row.image for row in rows):
         try:
             path = os.path.join(folder, name)  # noqa: PTH118 - making a Path takes longer than the file's stamp
-            stamps[name] = _stamp(path, upright=name not in published)
+            with reading(path):
+                status = os.stat(path)  # noqa: PTH116
+            stamps[name] = status.st_size, status.st_mtime_ns, status.st_ctime_ns, name not in published
         except UnreadablePhotoError as error:
             problems.append(f"{error} ({origins[name]})" if origins[name] else str(error))
     if problems:
@@ -53,14 +56,15 @@ def stamp_photos(rows: Sequence[Row], folder: Path) -> dict[str, Stamp]:
 def survey_photos(
     stamps: dict[str, Stamp], folder: Path, known: Photos | None = None, note: Callable[[Photos], None] | None = None
 ) -> tuple[Photos, dict[str, str]]:
-    """The readable photos, and what is wrong with each other one. A file that is as in `known` is not opened.
+    """Return a table of the readable photos, and what is wrong with each other one.
 
-    Hashing a large collection takes long, so `note` is given the newly identified photos now and then.
+    A file whose stamp is as in `known` is not opened. Hashing a large collection takes long, so `note` is given the
+    newly identified photos now and then.
     """
-    found: dict[str, Entry] = {}
+    found: dict[str, SurveyedPhoto] = {}
     if known:
         columns = known.names.tolist(), known.ids.tolist(), known.sizes.tolist(), map(tuple, known.stamps.tolist())
-        entries = zip(map(Entry, *columns, known.fingerprints), are_known(known.fingerprints), strict=True)
+        entries = zip(map(SurveyedPhoto, *columns, known.fingerprints), are_known(known.fingerprints), strict=True)
         found = {each.name: each for each, is_whole in entries if is_whole and each.stamp == stamps.get(each.name)}
     pending = {name: stamp for name, stamp in stamps.items() if name not in found}
     new, problems, noted_at = [], {}, time.perf_counter()
@@ -78,15 +82,16 @@ def survey_photos(
     return _table([found[name] for name in stamps if name in found]), problems
 
 
-def identify(folder: Path, name: str, stamp: Stamp) -> Entry:
+def identify(folder: Path, name: str, stamp: Stamp) -> SurveyedPhoto:
+    """Hash, measure and fingerprint one photo."""
     image, size, id_suffix = decode_file(folder / name, 4 * THUMBNAIL_SIDE, upright=stamp[3])
-    return Entry(name, file_id(folder / name) + id_suffix, size, stamp, fingerprint(image))
+    return SurveyedPhoto(name, file_id(folder / name) + id_suffix, size, stamp, fingerprint(image))
 
 
-def _identify_all(stamps: Mapping[str, Stamp], folder: Path) -> Iterator[tuple[str, Entry | str]]:
-    """Each name with its entry, or with what is wrong with its photo."""
+def _identify_all(stamps: Mapping[str, Stamp], folder: Path) -> Iterator[tuple[str, SurveyedPhoto | str]]:
+    """Identify photos on all cores. Yields each name with its result, or with what is wrong with its photo."""
 
-    def attempt(name: str) -> Entry | str:
+    def attempt(name: str) -> SurveyedPhoto | str:
         try:
             return identify(folder, name, stamps[name])
         except UnreadablePhotoError as error:
@@ -99,13 +104,7 @@ def _identify_all(stamps: Mapping[str, Stamp], folder: Path) -> Iterator[tuple[s
             yield from zip(some, pool.map(attempt, some), strict=True)
 
 
-def _stamp(path: PathLike, upright: bool) -> Stamp:
-    with reading(path):
-        status = os.stat(path)  # noqa: PTH116
-    return status.st_size, status.st_mtime_ns, status.st_ctime_ns, upright
-
-
-def _table(entries: Sequence[Entry]) -> Photos:
+def _table(entries: Sequence[SurveyedPhoto]) -> Photos:
     names, ids, sizes, stamps, fingerprints = zip(*entries, strict=True) if entries else ((),) * 5
     measures = np.array(sizes, np.int32), np.array(stamps, np.int64), np.array(fingerprints, np.int8)
     return Photos(strings(names), strings(ids), *measures)

@@ -1,9 +1,11 @@
-"""Running the frozen vision models. On a CPU with their graphs at hand, that needs neither torch nor transformers.
+"""Running the frozen vision models, in PyTorch or as ONNX graphs.
+
+On a CPU, a model whose graph is at hand needs neither torch nor transformers.
 
 network.py, framing.py      A model as one PyTorch module, and how photos become its input
 conversion.py, graphs.py    Its export to ONNX, and the folder in which that is kept
 quantisation.py             Its form in 8-bit integers
-openvino_model.py           Running the graph on a CPU, to which cpu_kernels.py fits it
+openvino_model.py           Running the graph on a CPU
 torch_model.py              Running the module, anywhere else
 loading.py                  The choice between the two
 devices.py, machine.py      The GPU or the CPU's cores that it runs on

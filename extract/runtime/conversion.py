@@ -22,7 +22,7 @@ from arca.cache.files import file_digest, publish
 from arca.cache.settings import VisionSettings
 from arca.extract.runtime.framing import Fitted
 from arca.extract.runtime.graphs import ONNX_FILE, RECORD_FILE, GraphRecord
-from arca.extract.runtime.network import Network, columns
+from arca.extract.runtime.network import Network, output_tensors
 from arca.extract.runtime.openvino_model import run_in_float32
 from arca.extract.runtime.quantisation import mark_for_export
 from arca.extract.runtime.ranks import end_with_parent
@@ -33,14 +33,14 @@ LARGEST_ERROR = {"none": 0.001, "int8": 0.25}  # of a graph's output, relative t
 
 
 class Flattened(nn.Module):
-    """A network that returns a plain tuple, as the exporter wants."""
+    """A wrapper that makes a network return a plain tuple, as the exporter wants."""
 
     def __init__(self, network: Network) -> None:
         super().__init__()
         self.network = network
 
     def forward(self, pixels: Tensor, *places: Tensor) -> tuple[Tensor, ...]:
-        return columns(self.network(pixels, *places))
+        return output_tensors(self.network(pixels, *places))
 
 
 def convert(network: Network, settings: VisionSettings, folder: Path) -> None:
@@ -60,7 +60,7 @@ def convert(network: Network, settings: VisionSettings, folder: Path) -> None:
 
 
 def _may_pass(error: BaseException | None) -> bool:
-    """A lack of memory or disk is no fault of the model's. The exporter wraps such errors in its own."""
+    """Tell whether an error is a lack of memory or disk, which is no fault of the model's. It may be wrapped."""
     return error is not None and (isinstance(error, OSError) or is_out_of_memory(error) or _may_pass(error.__cause__))
 
 
@@ -70,7 +70,7 @@ def export(network: Network, settings: VisionSettings, path: Path) -> None:
     network.freeze(settings.quantisation)
     photos = [Image.fromarray(getattr(data, name)()).convert("RGB") for name in CALIBRATION_PHOTOS]
     example, probe = photos[0].resize((640, 480)), photos[0].resize((320, 480))
-    expected = columns(network.run([probe]))
+    expected = output_tensors(network.run([probe]))
     if settings.quantisation == "int8" and (body := network.body()) is not None:
         mark_for_export(body, network.unquantised(), lambda: [network.run([photo]) for photo in photos])
     path.write_bytes(_to_onnx(network, example))
@@ -82,6 +82,7 @@ def export(network: Network, settings: VisionSettings, path: Path) -> None:
 
 
 def _to_onnx(network: Network, example: Image.Image) -> bytes:
+    """Trace the network on one photo, and return the bytes of its ONNX file."""
     for module in network.modules():
         if set_attention := getattr(module, "set_attn_implementation", None):
             set_attention("eager")  # the fused attention exports with needless checks for NaN

@@ -10,7 +10,7 @@ from arca.extract.runtime.ranks import Ranks
 
 
 def pick_device(name: str | None = None) -> torch.device:
-    """The named device, or else CUDA if it is there, or else the CPU. Each of torchrun's ranks takes its own GPU."""
+    """Return the named device, or else CUDA if it is there, or else the CPU. Each torchrun rank takes its own GPU."""
     name = name or ("cuda" if torch.cuda.is_available() else "cpu")
     if name == "cuda" and torch.cuda.is_available() and Ranks.from_torchrun().count > 1:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]) % torch.cuda.device_count())
@@ -23,16 +23,15 @@ def pick_device(name: str | None = None) -> torch.device:
 
 
 def _supported(device: torch.device) -> torch.device:
-    """torch lists a GPU for which it has no kernels, and fails at the first operation."""
+    """Return the device, or refuse a GPU for which torch has no kernels. torch lists it, and fails on first use."""
     built = re.findall(r"(sm|compute)_(\d+)(\d)", " ".join(torch.cuda.get_arch_list())) if device.type == "cuda" else []
     if not built:  # a CPU, or one of AMD's GPUs
         return device
     try:
         capability = torch.cuda.get_device_capability(device)
     except RuntimeError as error:  # such as a driver that is too old
-        raise ArcaError(
-            f"The GPU cannot be used: {str(error).splitlines()[0]} Mend that, or use --device cpu."
-        ) from error
+        cause = str(error).splitlines()[0]
+        raise ArcaError(f"The GPU cannot be used: {cause} Mend that, or use --device cpu.") from error
     for kind, major, minor in built:
         # Machine code serves later GPUs of its own generation, and PTX serves all later ones.
         if (int(major), int(minor)) <= capability and (kind == "compute" or int(major) == capability[0]):
@@ -45,7 +44,7 @@ def _supported(device: torch.device) -> torch.device:
 
 
 def fastest_dtype(device: torch.device) -> torch.dtype:
-    """bfloat16 where the hardware has it. Emulated, it is many times slower than float32."""
+    """Return bfloat16 where the hardware has it, and else float32. Emulated bfloat16 is many times slower."""
     if device.type == "cuda":
         native = torch.cuda.get_device_capability(device) >= (8, 0)
     else:
@@ -56,5 +55,5 @@ def fastest_dtype(device: torch.device) -> torch.dtype:
 
 
 def fast_precision(device: torch.device) -> torch.autocast:
-    """A context in which matrix products use the fastest dtype, while weights stay in float32."""
+    """Return a context in which matrix products use the fastest dtype, while weights stay in float32."""
     return torch.autocast(device.type, torch.bfloat16, enabled=fastest_dtype(device) == torch.bfloat16)

@@ -1,5 +1,6 @@
-"""How a photo becomes a model's input. The stock processors crop, or pad to the batch, which would move boxes."""
+"""A framing turns photos into a model's input. The stock processors crop, or pad to the batch, which moves boxes."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 
 import numpy as np
@@ -12,13 +13,25 @@ Arrays = tuple[np.ndarray, ...]
 
 
 def fitted_size(photo: Image.Image, long_side: int, multiple: int = 1) -> Size:
-    """The photo's shape at this long side, with both sides rounded to a multiple, such as a patch's size."""
+    """Return the photo's size at this long side, with both sides rounded to a multiple, such as a patch's size."""
     width, height = (multiple * max(1, round(side * long_side / max(photo.size) / multiple)) for side in photo.size)
     return width, height
 
 
-class Fitted(Record):
-    """The photo keeps its aspect, so the input's shape varies."""
+class Resized(Record):
+    """The base of the framings that only resize a photo, to the `size` that they choose for it."""
+
+    @abstractmethod
+    def size(self, photo: Image.Image) -> Size:
+        """Return the width and height of the model's input for this photo."""
+
+    def inputs(self, photos: Sequence[Image.Image]) -> Arrays:
+        """Return the [P, height, width, 3] bytes of photos that share a `size`."""
+        return (np.stack([_resized(photo, self.size(photo)) for photo in photos]),)
+
+
+class Fitted(Resized):
+    """This framing keeps the photo's aspect, so the input's shape varies."""
 
     long_side: int
     multiple: int = 1
@@ -26,13 +39,9 @@ class Fitted(Record):
     def size(self, photo: Image.Image) -> Size:
         return fitted_size(photo, self.long_side, self.multiple)
 
-    def inputs(self, photos: Sequence[Image.Image]) -> Arrays:
-        """The [P, height, width, 3] bytes of photos that share a `size`."""
-        return (np.stack([_resized(photo, self.size(photo)) for photo in photos]),)
 
-
-class Squeezed(Record):
-    """The photo is stretched to one shape, for a model that was trained that way."""
+class Squeezed(Resized):
+    """This framing stretches the photo to one shape, for a model that was trained that way."""
 
     width: int
     height: int
@@ -40,13 +49,9 @@ class Squeezed(Record):
     def size(self, photo: Image.Image) -> Size:
         return self.width, self.height
 
-    def inputs(self, photos: Sequence[Image.Image]) -> Arrays:
-        """The photos' [P, height, width, 3] bytes."""
-        return (np.stack([_resized(photo, self.size(photo)) for photo in photos]),)
-
 
 class Letterboxed(Record):
-    """The photo keeps its aspect on a grey square, in its centre or its top left corner."""
+    """This framing keeps the photo's aspect on a grey square, in its centre or its top left corner."""
 
     side: int
     centred: bool
@@ -56,7 +61,7 @@ class Letterboxed(Record):
         return self.side, self.side
 
     def inputs(self, photos: Sequence[Image.Image]) -> Arrays:
-        """The squares' [P, side, side, 3] bytes, and each photo's place on its square as [P, 4] x, y, w, h."""
+        """Return the squares' [P, side, side, 3] bytes, and each photo's place on its square as [P, 4] x, y, w, h."""
         squares = np.full((len(photos), self.side, self.side, 3), self.grey, np.uint8)
         places_xywh = np.empty((len(photos), 4), np.float32)
         for row, photo in enumerate(photos):

@@ -36,7 +36,7 @@ class ConversionError(Exception):
 
 
 class GraphRecord(Record):
-    """What is known of a graph besides its ONNX file. It is written last."""
+    """The record beside a graph's ONNX file says how to run it. It is written last."""
 
     framing: Framing
     needs_float32: bool
@@ -45,12 +45,14 @@ class GraphRecord(Record):
 
 
 class Graph(NamedTuple):
+    """A graph is a model that was converted to ONNX, in a folder of its own."""
+
     folder: Path
     record: GraphRecord
 
     @classmethod
     def read(cls, folder: Path) -> Self | None:
-        """The graph in this folder, unless it is absent or damaged."""
+        """Return the graph in this folder, or None if it is absent or damaged."""
         with suppress(OSError, ValueError):
             record = GraphRecord.model_validate_json((folder / RECORD_FILE).read_bytes())
             if record.failure or record.onnx_sha256 == file_digest(folder / ONNX_FILE):
@@ -59,7 +61,7 @@ class Graph(NamedTuple):
 
 
 def graph_of(registry: Registry, settings: VisionSettings) -> Graph:
-    """The model's graph, which is converted now if it has not been before."""
+    """Return the model's graph, and convert it first if that has not been done before."""
     made_from = settings.model_dump(include={"family", "weights_sha256", "size", "quantisation"})
     made_from["is_grid"] = bool(getattr(settings, "cells", 0))  # timm's input then has another size
     key = digest([registry.family_of(settings).runner, json.dumps(made_from, sort_keys=True), _converter()])
@@ -73,11 +75,12 @@ def graph_of(registry: Registry, settings: VisionSettings) -> Graph:
 
 
 def _roots() -> Iterator[Path]:
-    """The user's cache folder and then, for a home that is read-only, a temporary one."""
+    """Yield the folders to keep graphs in: the user's cache and then, for a read-only home, a temporary one."""
     yield Path(os.environ.get("ARCA_GRAPHS") or user_cache_path("arca", appauthor=False) / "graphs").absolute()
     user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
     with suppress(OSError):
-        (root := Path(tempfile.gettempdir(), f"arca-graphs-{user}")).mkdir(mode=0o700, exist_ok=True)
+        root = Path(tempfile.gettempdir(), f"arca-graphs-{user}")
+        root.mkdir(mode=0o700, exist_ok=True)
         # Anyone can make a folder of that name, and could plant graphs in it. Windows has a folder for each user.
         if os.name == "nt" or (root.lstat().st_uid == user and not root.lstat().st_mode & 0o077):
             yield root
@@ -85,14 +88,14 @@ def _roots() -> Iterator[Path]:
 
 @cache
 def _converter() -> str:
-    """Identifies the code and the libraries that make a graph."""
+    """Return a digest of the code and the libraries that make a graph."""
     package = Path(__file__).parents[1]
     sources = sorted(path for part in ("detectors", "experts", "runtime") for path in (package / part).glob("*.py"))
     return digest([*map(Path.read_bytes, sources), *map(version, LIBRARIES)])
 
 
 def _convert_once(registry: Registry, settings: VisionSettings, folder: Path) -> Graph | None:
-    """Returns None if the folder cannot be written."""
+    """Convert the model, unless another process does so first. Returns None if the folder cannot be written."""
     source = registry.verified_path(settings)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -103,11 +106,11 @@ def _convert_once(registry: Registry, settings: VisionSettings, folder: Path) ->
         if graph := Graph.read(folder):  # another process was first
             return graph
         logger.info(f"Converting {settings.name} for the CPU. This happens once, and is kept in {folder.parent}.")
-        last_words = _run_converter((registry.family_of(settings).runner, source, settings, folder), settings.name)
+        last_line = _run_converter((registry.family_of(settings).runner, source, settings, folder), settings.name)
         if graph := Graph.read(folder):
             return graph
         (folder / ONNX_FILE).unlink(missing_ok=True)  # a full disk needs the room
-        raise ConversionError(last_words)
+        raise ConversionError(last_line)
 
 
 def _acquire(lock: FileLock, name: str) -> AcquireReturnProxy:
@@ -118,12 +121,12 @@ def _acquire(lock: FileLock, name: str) -> AcquireReturnProxy:
         return lock.acquire()
 
 
-def _run_converter(order: tuple[object, ...], name: str) -> str:
+def _run_converter(arguments: tuple[object, ...], name: str) -> str:
     """Run `conversion.py`, with a clock on the screen. Returns the last line that it printed."""
     command = [sys.executable, "-P", "-m", "arca.extract.runtime.conversion"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    message: bytes | None = pickle.dumps(order)
+    message: bytes | None = pickle.dumps(arguments)
     with (
         subprocess.Popen(command, env=environment, **pipes) as process,  # type: ignore[call-overload]
         tqdm(desc=f"converting {name}", bar_format="{desc}: {elapsed}", leave=False) as clock,

@@ -2,13 +2,10 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Sequence
-
-from PIL import Image
+from typing import Any
 
 from arca.cache.errors import ArcaError, unknown
 from arca.cache.settings import VisionSettings
-from arca.extract.runtime.framing import Arrays
 from arca.extract.runtime.graphs import ConversionError, graph_of
 from arca.extract.runtime.machine import Cores
 from arca.extract.sources import Registry
@@ -16,11 +13,14 @@ from arca.extract.sources import Registry
 logger = logging.getLogger(__name__)
 
 CPU_RUNTIMES = ("openvino", "pytorch")
-# Gives each photo's results in turn: a detector's `Candidates` in the order of their fields, or an expert's grid.
-FrozenModel = Callable[[Sequence[Image.Image]], Iterator[Arrays]]
 
 
-def load_model(registry: Registry, settings: VisionSettings, device: str, cores: Cores) -> FrozenModel:
+def load_model(registry: Registry, settings: VisionSettings, device: str, cores: Cores) -> Any:
+    """Load a detector or an expert: as an `OpenVinoModel` on a CPU if it converts, and else as a `TorchModel`.
+
+    Either is called with photos, and yields a tuple of arrays for each: a detector's `Candidates` in the order of their
+    fields, or an expert's grid.
+    """
     failure, is_built_in = None, registry.family_of(settings).converts
     if device == "cpu" and _cpu_runtime() == "openvino" and is_built_in:
         from arca.extract.runtime.openvino_model import OpenVinoModel

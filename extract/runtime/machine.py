@@ -13,25 +13,26 @@ M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from malloc.h
 
 
 class Cores(NamedTuple):
-    """How this process divides its cores."""
+    """The division of this process's cores into workers and their threads."""
 
     workers: int  # the photos that are worked on at once
     threads: int  # for each of them
 
     @classmethod
     def for_many_photos(cls) -> Self:
-        """A photo per core beats all cores on one photo: none waits for another, and decoding overlaps the models."""
+        """Give each core its own photo where possible: none waits for another, and decoding overlaps the models."""
         count = count_cores()
         threads = -(-count // MAX_WORKERS)
         return cls(count // threads, threads)
 
     @classmethod
     def for_one_photo(cls) -> Self:
+        """Give all cores to one photo, for the quickest answer."""
         return cls(1, count_cores())
 
 
 def count_cores() -> int:
-    """The physical cores that this process may use, or as many as OMP_NUM_THREADS says.
+    """Count the physical cores that this process may use, or return what OMP_NUM_THREADS says.
 
     torchrun sets that variable to 1, which would leave one thread to decode all of a GPU's photos. Its ranks share
     their machine's cores equally instead.
@@ -46,7 +47,7 @@ def count_cores() -> int:
 
 
 def device_name(name: str | None) -> str:
-    """The name of the device that `pick_device` picks."""
+    """Return the name of the device that `pick_device` would pick, without loading torch if that is plainly the CPU."""
     if name == "cpu" or not (name or _has_gpu_driver()):
         return "cpu"
     from arca.extract.runtime.devices import pick_device

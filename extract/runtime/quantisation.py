@@ -18,14 +18,14 @@ TINY = 1e-12
 FEWEST_LINEAR_WEIGHTS = 100_000  # in a smaller layer, rounding the input costs more than the integers save
 
 
-def round_weights(model: nn.Module, spared: Sequence[nn.Module] = ()) -> None:
+def round_weights(model: nn.Module, unquantised: Sequence[nn.Module] = ()) -> None:
     """Round the weights of the large layers. They stay float32, so the model runs wherever it did."""
-    for _, _, layer in _children(model, spared):
+    for _, _, layer in _children(model, unquantised):
         if _is_large(layer):
             layer.weight.data = torch.mul(*_integers(layer.weight))
 
 
-def mark_for_export(model: nn.Module, spared: Sequence[nn.Module], calibrate: Callable[[], object]) -> None:
+def mark_for_export(model: nn.Module, unquantised: Sequence[nn.Module], calibrate: Callable[[], object]) -> None:
     """Swap in the layers that export as integer operations. After this the model can be exported, but not run.
 
     A ResNet's maps are rounded once, as they leave a ReLU, for the next convolution and the shortcut alike. Their
@@ -37,11 +37,12 @@ def mark_for_export(model: nn.Module, spared: Sequence[nn.Module], calibrate: Ca
         if maps.ndim == 4:
             peaks[relu] = max(peaks.get(relu, 0), maps.max().item())
 
-    if hooks := [each.register_forward_hook(note_peak) for each in model.modules() if isinstance(each, nn.ReLU)]:
+    hooks = [each.register_forward_hook(note_peak) for each in model.modules() if isinstance(each, nn.ReLU)]
+    if hooks:
         calibrate()
     for hook in hooks:
         hook.remove()
-    for parent, name, layer in list(_children(model, spared)):
+    for parent, name, layer in list(_children(model, unquantised)):
         if peaks.get(layer):
             # Three digits of the peak do not depend on how this machine rounds.
             setattr(parent, name, nn.Sequential(layer, ToBytes(float(f"{peaks[layer]:.3g}") / LARGEST_BYTE, zero=0)))
@@ -50,7 +51,7 @@ def mark_for_export(model: nn.Module, spared: Sequence[nn.Module], calibrate: Ca
 
 
 class ToBytes(nn.Module):
-    """Rounds values to `step * (byte - zero)`."""
+    """This layer rounds values to `step * (byte - zero)`."""
 
     def __init__(self, step: float, zero: int) -> None:
         super().__init__()
@@ -75,6 +76,8 @@ class IntegerWeights(nn.Module):
 
 
 class IntegerConvolution(nn.Module):
+    """A convolution with integer weights, for export. Its input was rounded by the ReLU before it."""
+
     def __init__(self, layer: nn.Conv2d) -> None:
         super().__init__()
         self.weights, self.bias = IntegerWeights(layer.weight, output_axis=0), layer.bias
@@ -85,7 +88,10 @@ class IntegerConvolution(nn.Module):
 
 
 class IntegerLinear(nn.Module):
-    """Each token has a range of its own, as a few of a transformer's are far larger than the rest."""
+    """A linear layer with integer weights and inputs, for export.
+
+    Each token is scaled by a range of its own, as a few of a transformer's are far larger than the rest.
+    """
 
     def __init__(self, layer: nn.Linear) -> None:
         super().__init__()
@@ -98,26 +104,27 @@ class IntegerLinear(nn.Module):
         return products if self.bias is None else products + self.bias
 
 
-def _children(model: nn.Module, spared: Sequence[nn.Module]) -> Iterator[tuple[nn.Module, str, Any]]:
-    """Each layer outside the spared parts, with its parent and its name there."""
-    in_floats = {module for part in spared for module in part.modules()}
+def _children(model: nn.Module, unquantised: Sequence[nn.Module]) -> Iterator[tuple[nn.Module, str, Any]]:
+    """Yield each layer outside the unquantised parts, with its parent and its name there."""
+    in_floats = {module for part in unquantised for module in part.modules()}
     for parent in model.modules():
         if parent not in in_floats:
             yield from ((parent, name, layer) for name, layer in parent.named_children())
 
 
 def _is_large(layer: nn.Module) -> bool:
-    """A subclass may compute something else, and is left alone."""
+    """Tell whether a layer is worth quantising. A subclass may compute something else, and is left alone."""
     if type(layer) is nn.Conv2d:
         return layer.in_channels > 3  # the first layer sees the photo itself, and has little to multiply
     return type(layer) is nn.Linear and layer.weight.numel() >= FEWEST_LINEAR_WEIGHTS
 
 
 def _integers(weights: Tensor) -> tuple[Tensor, Tensor]:
-    """The weights as integers, and the step between them for each output channel."""
+    """Return the weights as integers, and the step between them for each output channel."""
     steps = weights.abs().amax(tuple(range(1, weights.ndim)), keepdim=True).clamp(min=TINY) / LARGEST_WEIGHT
     return (weights / steps).round().to(torch.int8), steps
 
 
 def _onnx(operator: str, dtype: torch.dtype, values: Tensor, *arguments: Tensor, **attributes: int) -> Tensor:
+    """Stand for an ONNX operator in the exported graph. This computes nothing in PyTorch."""
     return torch.onnx.ops.symbolic(operator, (values, *arguments), dict(attributes), dtype=dtype, shape=values.shape)

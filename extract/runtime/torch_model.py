@@ -17,21 +17,25 @@ from arca.cache.settings import DetectorSettings, VisionSettings
 from arca.extract.experts.base import Expert
 from arca.extract.runtime.devices import fastest_dtype
 from arca.extract.runtime.framing import Arrays, Size
-from arca.extract.runtime.network import Network, columns
+from arca.extract.runtime.network import Network, output_tensors
 
 BATCH_PIXELS = 2**22  # about twenty photos at 512 pixels
-GPU_TURN = threading.Lock()  # so that one batch at a time takes the GPU's memory, however many workers decode
+GPU_LOCK = threading.Lock()  # so that one batch at a time takes the GPU's memory, however many workers decode
 
 
 class TorchModel:
-    """Photos in a row share a batch if their inputs have one shape. Padding them to it would change their features."""
+    """A detector or an expert that PyTorch runs in batches, which shrink if memory runs out.
+
+    Consecutive photos share a batch if their inputs have one shape. Padding them to it would change their features.
+    """
 
     def __init__(self, model: Any, settings: VisionSettings, device: torch.device, is_built_in: bool = True) -> None:
         """A user's model is called through its documented method, even if it derives from a built-in one."""
-        self.model, self.device, self.is_built_in, self.batch_pixels = model, device, is_built_in, BATCH_PIXELS
+        self.model, self.device, self.is_built_in = model, device, is_built_in
+        self.batch_pixels = BATCH_PIXELS
         self.method = "detect" if isinstance(settings, DetectorSettings) else "feature_grid"
         self.takes_boxes = getattr(type(model), "box_features", Expert.box_features) is not Expert.box_features
-        self.turn: AbstractContextManager[Any] = nullcontext() if device.type == "cpu" else GPU_TURN
+        self.lock: AbstractContextManager[Any] = nullcontext() if device.type == "cpu" else GPU_LOCK
         if isinstance(model, Network):
             model.freeze(settings.quantisation)
             model.lay_out(fastest_dtype(device))
@@ -59,7 +63,7 @@ class TorchModel:
     @torch.inference_mode()
     def _run(self, photos: Sequence[Image.Image], boxes_xyxy: np.ndarray | None) -> Arrays:
         inputs = self.model.framing.inputs(photos) if self.is_built_in else ()  # resizing need not wait for the GPU
-        with self.turn:
+        with self.lock:
             if boxes_xyxy is not None:
                 features = self.model.box_features(photos, boxes_xyxy)
                 if features.shape[:-1] != boxes_xyxy.shape[:-1]:
@@ -71,4 +75,7 @@ class TorchModel:
 
 
 def _on_host(results: Tensor | Sequence[Tensor | None]) -> Arrays:
-    return tuple((each.cpu().float() if each.is_floating_point() else each.cpu()).numpy() for each in columns(results))
+    """Copy a model's results to NumPy arrays, with floats as float32."""
+    return tuple(
+        (each.cpu().float() if each.is_floating_point() else each.cpu()).numpy() for each in output_tensors(results)
+    )

@@ -8,17 +8,20 @@ import numpy as np
 
 
 class _DataOnly(pickle.Unpickler):
+    """An unpickler that refuses every class and function."""
+
     def find_class(self, module: str, name: str) -> NoReturn:
         raise pickle.UnpicklingError(f"it refers to {module}.{name}, and only plain data is read")
 
 
 def load_pickle(path: Path) -> Any:
+    """Read a pickle that holds only lists, dicts, strings and numbers."""
     with path.open("rb") as file:
         return _DataOnly(file, encoding="utf-8", errors="replace").load()  # the encoding is of Python 2's strings
 
 
 def load_tensors(path: Path) -> Any:
-    """What `torch.save` wrote, if that is plain data, tensors and NumPy's numbers."""
+    """Read what `torch.save` wrote, if that is only plain data, tensors and NumPy's numbers."""
     import torch
 
     builders = {"_reconstruct": np.zeros(0).__reduce__()[0], "scalar": np.float64().__reduce__()[0]}

@@ -26,7 +26,10 @@ def tabulate(
     known_words: Words | None = None,
     known_rows: Expressions | None = None,
 ) -> tuple[Expressions, Words]:
-    """The cache's previous tables spare loading the word vectors and the parser, where the text is the same."""
+    """Make the cache's tables of expressions and words from annotation rows.
+
+    Where the text is the same, the cache's previous tables spare loading the word vectors and the parser.
+    """
     texts, settings = [row.text or "" for row in rows], features.text
     made_words = all_words(features.detector.classes)
     same_rows = known_rows if known_rows and known_rows.texts.tolist() == texts else None
@@ -49,6 +52,7 @@ def tabulate(
 def expressions_of(
     rows: Sequence[Row], photo_names: Sequence[str], tokens: np.ndarray, spans: np.ndarray
 ) -> Expressions:
+    """Make the table of expressions from rows whose tokens and subject spans are known."""
     photo_rows = {name: number for number, name in enumerate(photo_names)}
     spellings: dict[str, str] = {}  # a data set keeps its first
     return Expressions(

@@ -12,13 +12,15 @@ from arca.cache import ArcaError
 from arca.cache.settings import TextSettings
 from arca.cache.tables import TokenStates, phrase_id, strings
 from arca.extract.runtime.devices import fast_precision
-from arca.extract.runtime.pretrained import load_frozen
+from arca.extract.runtime.network import load_frozen
 from arca.extract.text.vectors import REGISTRY, TOKENIZER
 
 BATCH = 128
 
 
 class LanguageModel(nn.Module):
+    """A model such as BERT with its tokenizer, which gives a state for each word of a phrase."""
+
     def __init__(self, settings: TextSettings, device: torch.device) -> None:
         super().__init__()
         folder = REGISTRY.verified_path(settings)
@@ -29,7 +31,7 @@ class LanguageModel(nn.Module):
         self.tokenizer.no_truncation()
 
     def forward(self, phrases: Sequence[Sequence[str]]) -> Tensor:
-        """[B, 1 + L, C]: [CLS], then each word as the mean of its pieces, then zeros."""
+        """Return [B, 1 + L, C] states: that of [CLS], then each word's as the mean of its pieces, then zeros."""
         encoded, device = self.tokenizer.encode_batch(list(map(list, phrases)), is_pretokenized=True), self.model.device
         if len(encoded[0].ids) > (most := self.model.config.max_position_embeddings - 2):
             longest = " ".join(max(phrases, key=len)[:8])
@@ -41,7 +43,7 @@ class LanguageModel(nn.Module):
         return torch.cat([states[:, :1], belongs @ states / belongs.sum(2, keepdim=True).clamp(min=1)], 1)
 
     def tables(self, phrase_ids: Sequence[str]) -> Iterator[TokenStates]:
-        """As a cache stores them, a batch at a time."""
+        """Yield the phrases' token states as a cache stores them, a batch at a time."""
         for start in range(0, len(phrase_ids), BATCH):
             phrases = [each.split(" ") for each in phrase_ids[start : start + BATCH]]
             with torch.inference_mode(), fast_precision(self.model.device):

@@ -10,7 +10,7 @@ FEWEST_WORDS = 1.8  # on average. Bare nouns such as "zebra" and "pizza" belong 
 
 
 def is_plainly_foreign(texts: Sequence[str]) -> bool:
-    """Judge the phrases together. In doubt, they are English."""
+    """Tell whether the phrases, taken together, are in another language. In doubt, they are English."""
     import py3langid
 
     phrases = [split_words(text) for text in texts[:: 1 + len(texts) // SAMPLE] if text]

@@ -9,7 +9,7 @@ META = "meta.json"
 
 
 def find_spacy_model(name: str) -> Path:
-    """The data folder of an installed model, or `name` itself if it is such a folder."""
+    """Return the data folder of an installed model, or `name` itself if it is such a folder."""
     if not find_spec("spacy"):
         raise MissingModelError(
             f"{name} needs spaCy. Install both: pip install spacy && python -m spacy download {name}"

@@ -32,10 +32,10 @@ NOUNS_LIKE_PARTICIPLES = _words(
 
 
 def subject_span(words: Sequence[str]) -> tuple[int, int]:
-    """The leading noun phrase, as (first word, word after the last). Without a noun it is the whole phrase.
+    """Find the leading noun phrase, as (first word, word after the last). Without a noun it is the whole phrase.
 
-    It ends at the first preposition, participle or relative pronoun after its noun: "[left guy] holding a bat",
-    "on the left a [man] in red", "[bottom half of sandwich] near plate".
+    It ends at the first preposition, participle or relative pronoun after its noun: "[left guy] holding a bat", "on the
+    left a [man] in red", "[bottom half of sandwich] near plate".
     """
     start, has_noun = 0, False
     for position, word in enumerate(words):

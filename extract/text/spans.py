@@ -18,7 +18,7 @@ PARSER_MODEL = "en_core_web_sm"
 
 
 def describe_spans(method: str) -> str:
-    """The method as a cache records it: the parser with its version, on which its chunks depend."""
+    """Return a method's name as a cache records it. The parser's has its version, on which its chunks depend."""
     if method not in (RULES, WHOLE, PARSER):
         raise unknown("--spans method", method, (RULES, WHOLE, PARSER))
     if method == PARSER:
@@ -27,13 +27,15 @@ def describe_spans(method: str) -> str:
 
 
 class SubjectFinder:
+    """A function from phrases to the spans of their subjects, by one of the three methods."""
+
     def __init__(self, described: str, parser_folder: Path | None = None) -> None:
         """`described` is from `describe_spans`. A parser is the installed one, unless its folder is given."""
         self.method = described
         self.parser = None if described in (RULES, WHOLE) else _load_parser(parser_folder or find_parser(described))
 
     def __call__(self, phrases: Sequence[tuple[str, ...]]) -> np.ndarray:
-        """[B, 2]"""
+        """Return each phrase's subject as [B, 2]: its first word, and the word after its last."""
         unique = list(dict.fromkeys(phrases))
         spans = dict(zip(unique, self._find(unique), strict=True))
         return np.array([spans[words] for words in phrases], np.int32)
@@ -48,6 +50,7 @@ class SubjectFinder:
 
 
 def find_parser(described: str) -> Path:
+    """Return the installed parser's folder, or raise an error if that is not the version described."""
     if (installed := describe_spans(PARSER)) != described:
         raise ArcaError(f"These phrases need the parser {described}, but {installed} is installed.")
     return find_spacy_model(PARSER_MODEL)
@@ -62,6 +65,6 @@ def _load_parser(folder: Path) -> Any:
 
 
 def _subject_chunk(document: Any) -> Span:
-    """The first chunk that is the subject or the root, else the first of any kind, else the whole phrase."""
+    """Pick the first noun chunk that is the subject or the root, else the first of any kind, else the whole phrase."""
     chunks = sorted(document.noun_chunks, key=lambda chunk: chunk.root.dep_ not in ("nsubj", "nsubjpass", "ROOT"))
     return (chunks[0].start, chunks[0].end) if chunks else (0, len(document))

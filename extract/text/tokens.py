@@ -20,18 +20,20 @@ WORD = regex.compile(r"[\p{Han}\p{Hiragana}]|[[\p{L}\p{M}\p{N}]--[\p{Han}\p{Hira
 
 
 class Tokenized(NamedTuple):
+    """Some phrases as the numbers of their words in a vocabulary."""
+
     vocabulary: list[str]  # sorted, so the empty word is at `PADDING`
     tokens: np.ndarray  # [B, L]
     phrases: list[tuple[str, ...]]  # the words that were kept
 
 
 def split_words(text: str) -> list[str]:
-    """Letter case, spacing and punctuation make no difference."""
+    """Split a text into lower-case words. Letter case, spacing and punctuation make no difference."""
     return WORD.findall(unicodedata.normalize("NFKC", text).lower())
 
 
 def character_span(text: str, first_word: int, end_word: int) -> tuple[int, int]:
-    """Where those words stand in the text as it was given."""
+    """Return where a range of words starts and ends in the text as it was given."""
     spans = [match.span() for match in WORD.finditer(text) for _ in split_words(match[0])] or [(0, len(text))]
     return spans[min(first_word, len(spans) - 1)][0], spans[min(end_word, len(spans)) - 1][1]
 
@@ -55,7 +57,7 @@ def tokenize(texts: Sequence[str], limit: int, more_words: Iterable[str] = ()) -
 
 
 def count_cut(rows: Expressions, limit: int) -> int:
-    """How many phrases have more than `limit` words. A limit of 0 cuts none."""
+    """Count the phrases that have more than `limit` words. A limit of 0 cuts none."""
     if not limit:
         return 0
     may_be_longer = rows.tokens[:, min(limit, rows.tokens.shape[1]) - 1] != PADDING
@@ -63,6 +65,7 @@ def count_cut(rows: Expressions, limit: int) -> int:
 
 
 def warn_of_cuts(rows: Expressions, limit: int, reader: object) -> None:
+    """Warn if `reader`, which is a cache or a run, reads only the start of some phrases."""
     if cut := count_cut(rows, limit):
         logger.warning(
             f"{cut:,} of {len(rows):,} phrases are cut, as {reader} reads only their first {limit} words. "

@@ -31,6 +31,7 @@ REGISTRY = Registry(
 
 
 def describe_words(name: str, cached: Sequence[ModelSettings]) -> ModelSettings:
+    """Identify a source of word vectors: a GloVe file, a spaCy model, or a language model's name or folder."""
     path = Path(name)
     if path.is_file():
         return REGISTRY.identify(path.name, str(path.resolve()), "glove")
@@ -42,7 +43,7 @@ def describe_words(name: str, cached: Sequence[ModelSettings]) -> ModelSettings:
 
 
 class EmbeddingTable:
-    """A language model's input embeddings, without its layers. A word is the mean of its pieces."""
+    """Word vectors from a language model's input embeddings, without its layers. A word is the mean of its pieces."""
 
     def __init__(self, folder: Path, settings: TextSettings) -> None:
         from tokenizers import Tokenizer
@@ -67,10 +68,13 @@ class EmbeddingTable:
 
 
 class GloveFile:
-    """A line for each word: the word, then its numbers. word2vec's, which begin with two counts, also serve."""
+    """Word vectors from a text file with a line for each word: the word, then its numbers.
+
+    word2vec's files, which begin with two counts, also serve.
+    """
 
     def __init__(self, path: Path, settings: TextSettings) -> None:
-        """Only notes where each word's line starts: the files have gigabytes, of which few lines are wanted."""
+        """Note only where each word's line starts: the files have gigabytes, of which few lines are wanted."""
         self.path, self.lines = path, dict[bytes, tuple[int, int]]()
         with path.open("rb") as file:
             first = file.readline().removeprefix(BOM_UTF8)
@@ -104,6 +108,8 @@ class GloveFile:
 
 
 class SpacyVectors:
+    """Word vectors from a spaCy model's vocabulary."""
+
     def __init__(self, vocab_folder: Path, settings: TextSettings) -> None:
         from spacy.vocab import Vocab
 

@@ -62,7 +62,7 @@ SYNONYMS = {
 
 
 def names_of(class_name: str) -> list[str]:
-    """A class in plain English, from a checkpoint's spelling: "pottedplant", "Cabinet/shelf" or "bat_(animal)"."""
+    """Return a class's names in plain English, from a spelling such as "pottedplant" or "Cabinet/shelf"."""
     if PLACEHOLDER.fullmatch(class_name):
         return [UNNAMED]
     if known := coco_class(class_name):
@@ -73,13 +73,16 @@ def names_of(class_name: str) -> list[str]:
 
 
 def nouns(class_name: str) -> list[str]:
-    """A thing is mostly called by its class's name. A person seldom is."""
+    """List the nouns for a class, each repeated as often as it should be drawn.
+
+    A thing is mostly called by its class's name. A person seldom is.
+    """
     names = names_of(class_name)
     synonyms = SYNONYMS[names[0]].split(", ") if coco_class(class_name) in SYNONYMS else []
     return names * (1 if names == [PERSON] else 2 + len(synonyms)) + synonyms
 
 
 def all_words(classes: Iterable[str]) -> set[str]:
-    """The words of the phrases that can be made for a detector with these classes. Without classes, none can."""
+    """Return all words of the phrases that can be made for a detector with these classes. Without classes, none can."""
     named = [noun for name in classes for noun in nouns(name)]
     return set(split_words(" ".join([*named, GRAMMAR_WORDS]))) if named else set()

@@ -114,7 +114,7 @@ def test_a_deleted_chunk_is_named_and_recomputed(server, project):
 
 @on_minio
 def test_a_server_that_stops_costs_nothing_that_was_stored(server, arca, project, monkeypatch):
-    url, save, saves = "s3://bucket/cut", workers._save, []
+    url, save, saves = "s3://bucket/cut", workers.ShardBuffer.save, []
 
     def save_twice_then_stop(*arguments):
         save(*arguments)
@@ -124,7 +124,7 @@ def test_a_server_that_stops_costs_nothing_that_was_stored(server, arca, project
 
     with monkeypatch.context() as patch:
         patch.setattr(workers, "SHARD_PHOTOS", 2)
-        patch.setattr(workers, "_save", save_twice_then_stop)
+        patch.setattr(workers.ShardBuffer, "save", save_twice_then_stop)
         with pytest.raises(ArcaError, match="The object store of s3://bucket/cut failed"):
             project.extract(out=url)
     with pytest.raises(ArcaError, match="The object store"):  # and not "no cache", or "damaged"

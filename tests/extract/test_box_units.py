@@ -3,7 +3,7 @@ import pytest
 
 from arca.cache import ArcaError
 from arca.cache.boxes import xywh_to_xyxy
-from arca.extract.annotations.box_units import require_pixels
+from arca.extract.annotations.true_boxes import require_pixels
 from project import noise_photo
 
 SHARES_XYXY = np.array([[0.1, 0.2, 0.5, 0.9], [0.4, 0.1, 0.95, 0.6], [0.3, 0.3, 0.6, 0.7], [0, 0.5, 0.3, 1]])

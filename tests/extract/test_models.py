@@ -13,7 +13,7 @@ from transformers import DetrForObjectDetection
 
 from arca.cache import ArcaError
 from arca.extract import detectors, experts
-from arca.extract.detectors.base import Candidates, top_k
+from arca.extract.detectors.candidates import Candidates, top_k
 from arca.extract.experts.pooling import pool
 from arca.extract.presets import choose_preset
 from arca.extract.runtime import devices

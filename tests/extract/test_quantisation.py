@@ -9,7 +9,7 @@ from torch import nn
 
 from arca.cache import ArcaError, Cache
 from arca.extract.presets import choose_preset
-from arca.extract.runtime import cpu_kernels
+from arca.extract.runtime import openvino_model
 from arca.extract.runtime.openvino_model import run_in_float32
 from arca.extract.runtime.quantisation import mark_for_export, round_weights
 
@@ -59,8 +59,8 @@ def test_the_form_for_a_cpu_with_avx2_alone_gives_the_same(name, tmp_path, monke
     layer, inputs = LAYERS[name][0](), torch.randn(LAYERS[name][1])
     graph, results = both_ways(layer, inputs, tmp_path / "layer.onnx")[0], {}
     for kernel, operation in [("brgemm_avx512_I8", "MatMul"), ("jit_gemm_I8", "Convolution")]:
-        monkeypatch.setattr(cpu_kernels, "integer_kernel", lambda kernel=kernel: kernel)
-        fitted = cpu_kernels.with_fast_integers(cpu_kernels.CORE.read_model(tmp_path / "layer.onnx"))
+        monkeypatch.setattr(openvino_model, "integer_kernel", lambda kernel=kernel: kernel)
+        fitted = openvino_model.with_fast_integers(openvino_model.CORE.read_model(tmp_path / "layer.onnx"))
         assert {node.get_type_name() for node in fitted.get_ops()} & {"MatMul", "Convolution"} == {operation}
         results[operation] = graph(inputs)
     assert error(*results.values()) < 1e-4

@@ -16,7 +16,7 @@ from arca.extract import detectors, experts, extract_features
 from arca.extract.detectors.base import Candidates
 from arca.extract.runtime.loading import load_model
 from arca.extract.runtime.machine import Cores
-from arca.extract.runtime.network import columns
+from arca.extract.runtime.network import output_tensors
 from arca.extract.runtime.openvino_model import OpenVinoModel
 
 BOXES_XYXY = {"cat": [30, 150, 330, 350], "person": [420, 40, 630, 340]}
@@ -80,7 +80,7 @@ def both_ways(registry, settings, photo):
     """The results of the int8 graph, and of the checkpoint as it is."""
     graph = load_model(registry, settings, "cpu", Cores(1, 1))
     assert isinstance(graph, OpenVinoModel)
-    exact = columns(registry.load(settings, torch.device("cpu")).run([photo]))
+    exact = output_tensors(registry.load(settings, torch.device("cpu")).run([photo]))
     return next(graph([photo])), [column[0].numpy() for column in exact]
 
 

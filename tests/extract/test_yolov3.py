@@ -10,8 +10,7 @@ from PIL import Image
 
 from arca.cache import ArcaError, Cache
 from arca.extract import detectors
-from arca.extract.detectors.darknet import STRIDES, WIDTHS
-from arca.extract.detectors.yolov3 import VALUES, Yolo, decode
+from arca.extract.detectors.yolov3 import STRIDES, VALUES, WIDTHS, Yolo, decode
 
 pytestmark = pytest.mark.usefixtures("in_pytorch")
 

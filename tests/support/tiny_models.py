@@ -10,8 +10,16 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
-from arca.extract.detectors.darknet import STRIDES, WIDTHS, Conv, Darknet
-from arca.extract.detectors.yolov3 import DARKNET_PRIORS, REFCLIP_PRIORS, GuidedHead, PlainHead
+from arca.extract.detectors.yolov3 import (
+    DARKNET_PRIORS,
+    REFCLIP_PRIORS,
+    STRIDES,
+    WIDTHS,
+    Conv,
+    Darknet,
+    GuidedHead,
+    PlainHead,
+)
 
 LABELS = {"id2label": {0: "cat", 1: "dog", 2: "cup"}}
 VIT = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2, "patch_size": 14, "image_size": 56}

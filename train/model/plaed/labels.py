@@ -9,9 +9,8 @@ import numpy as np
 from arca.cache import ArcaError, Cache
 from arca.cache.tables import PADDING, TRAIN, Expressions
 from arca.extract.annotations import read_annotations
-from arca.extract.annotations.box_units import require_pixels
 from arca.extract.annotations.matching import match_boxes
-from arca.extract.annotations.true_boxes import MAX_OVERHANG
+from arca.extract.annotations.true_boxes import MAX_OVERHANG, require_pixels
 from arca.train.model.plaed.batches import Labels
 from arca.train.recipes import PlaedRecipe
 
