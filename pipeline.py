@@ -18,6 +18,8 @@ from typing import Any
 
 import click
 
+from arca import evaluate  # It imports each of its functions on first use.
+
 PATH = click.Path(path_type=Path)
 device_option = click.option("--device", help="cpu, cuda or cuda:N.  [default: CUDA if there, else the CPU]")
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
@@ -28,6 +30,7 @@ images_option = click.option("--images", type=PATH, metavar="DIR", help="A fine-
 
 
 def recipe_options(command: Any) -> Any:
+    """Add the options that `fit` and `sweep` share."""
     options = [
         click.option("--recipe", default="default", show_default=True, help="default, paper, plaed or plaed-paper."),
         click.option("--config", type=PATH, metavar="FILE", help="A TOML file of changes to the recipe."),
@@ -44,6 +47,8 @@ def recipe_options(command: Any) -> Any:
 
 
 class PrintableFormatter(logging.Formatter):
+    """A log formatter that spells out control characters, since messages may quote users' text."""
+
     def format(self, record: logging.LogRecord) -> str:
         from arca.cache.errors import printable_lines
 
@@ -51,8 +56,10 @@ class PrintableFormatter(logging.Formatter):
 
 
 class Command(click.Command):
+    """A subcommand that tells when an option is given more than once."""
+
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        """Of an option that is given twice, click keeps the last without a word."""
+        """Refuse a repeated file option and warn of any other, where click would silently keep the last."""
         for option, count in Counter(self.make_parser(ctx).parse_args(list(args))[2]).items():
             if count > 1 and isinstance(option, click.Option) and not (option.multiple or option.is_flag):
                 if option.name in ("config", "extension", "labels", "val"):
@@ -62,6 +69,8 @@ class Command(click.Command):
 
 
 class Commands(click.Group):
+    """The group of all subcommands, which sets up logging and error messages for them."""
+
     command_class = Command
 
     def list_commands(self, ctx: click.Context) -> list[str]:
@@ -73,7 +82,8 @@ class Commands(click.Group):
         from arca.extract.runtime.ranks import Ranks
 
         logger = logging.getLogger("arca")
-        logger.handlers, logger.propagate = [logging.StreamHandler()], False
+        logger.propagate = False
+        logger.handlers = [logging.StreamHandler()]
         logger.handlers[0].setFormatter(PrintableFormatter())
         logger.setLevel(logging.INFO)
         ctx.with_resource(warnings.catch_warnings())
@@ -109,11 +119,7 @@ def main() -> None:
 @click.option("--out", required=True, metavar="CACHE", help="The cache to make or extend: a folder, or s3://...")
 @click.option("--val", type=PATH, metavar="FILE", help="Corrected predictions, to serve as the val split.")
 @click.option("--preset", help="The models: default, fine, paper or plaed.  [default: the cache's own, or default]")
-@click.option(
-    "--store",
-    type=click.Choice(["hdf5", "zarr"]),
-    help="[default: the cache's, or hdf5; zarr for a URL]",
-)
+@click.option("--store", type=click.Choice(["hdf5", "zarr"]), help="[default: the cache's, or hdf5; zarr for a URL]")
 @click.option("--detector", metavar="NAME", help="Proposes the anchors: a short name, hub id or folder.")
 @click.option("--detector-weights", type=PATH, metavar="FILE", help="The weight file of --detector yolov3.")
 @click.option("--expert", "experts", multiple=True, metavar="NAME", help="Describes each anchor. Repeatable.")
@@ -151,11 +157,11 @@ def extract_features_command(experts: tuple[str, ...], **options: Any) -> None:
 @device_option
 def fit_command(assignments: tuple[str, ...], datasets: tuple[str, ...], **options: Any) -> None:
     """Train a head on a cache: ARCA without boxes, or PLAED with them."""
-    from arca.evaluate import ValScores
     from arca.train import fit
     from arca.train.recipes import parse_assignments
 
-    click.echo(fit(settings=parse_assignments(assignments), datasets=datasets or None, on_epoch=ValScores(), **options))
+    settings = parse_assignments(assignments)
+    click.echo(fit(settings=settings, datasets=datasets or None, on_epoch=evaluate.ValScores(), **options))
 
 
 @main.command("score-splits")
@@ -173,10 +179,7 @@ def score_splits_command(as_json: bool, **options: Any) -> None:
     CACHE defaults to the one that RUN was fitted on. RUN may instead be a file of any model's predictions; CACHE then
     has the truth, and may be an annotation file.
     """
-    from arca.evaluate import score_splits
-    from arca.evaluate.printing import print_scores
-
-    (_print_json if as_json else print_scores)(score_splits(**options))
+    (_print_json if as_json else evaluate.printing.print_scores)(evaluate.score_splits(**options))
 
 
 @main.command("label")
@@ -185,10 +188,7 @@ def score_splits_command(as_json: bool, **options: Any) -> None:
 @click.option("--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: all]")
 @click.option("--out", required=True, metavar="FILE", help="The file to write.")
 @click.option(
-    "--format",
-    "file_format",
-    type=click.Choice(["jsonl", "json", "csv", "coco"]),
-    help="[default: by --out]",
+    "--format", "file_format", type=click.Choice(["jsonl", "json", "csv", "coco"]), help="[default: by --out]"
 )
 @images_option
 @extension_option
@@ -198,9 +198,7 @@ def label_command(**options: Any) -> None:
 
     CACHE defaults to the one that RUN was fitted on.
     """
-    from arca.evaluate import label
-
-    click.echo(label(**options))
+    click.echo(evaluate.label(**options))
 
 
 @main.command("predict")
@@ -214,10 +212,7 @@ def label_command(**options: Any) -> None:
 @device_option
 def predict_command(as_json: bool, **options: Any) -> None:
     """Find what each phrase refers to in a photo. It needs no cache."""
-    from arca.evaluate import predict
-    from arca.evaluate.printing import print_predictions
-
-    (_print_json if as_json else print_predictions)(predict(**options))
+    (_print_json if as_json else evaluate.printing.print_predictions)(evaluate.predict(**options))
 
 
 @main.command("report")
@@ -230,10 +225,9 @@ def predict_command(as_json: bool, **options: Any) -> None:
 def report_command(runs: tuple[str, ...], **options: Any) -> None:
     """Write one HTML file that shows what a run does, or several side by side."""
     from arca.cache.manifest import Manifest
-    from arca.evaluate import report
 
     has_cache = len(runs) > 1 and Manifest.is_in(runs[-1])
-    click.echo(report(runs[:-1], runs[-1], **options) if has_cache else report(runs, **options))
+    click.echo(evaluate.report(runs[:-1], runs[-1], **options) if has_cache else evaluate.report(runs, **options))
 
 
 @main.command("export")
@@ -241,9 +235,7 @@ def report_command(runs: tuple[str, ...], **options: Any) -> None:
 @click.option("--out", required=True, metavar="DIR", help="The folder to make.")
 def export_command(**options: Any) -> None:
     """Copy a run with its frozen models, to predict on a machine with no network."""
-    from arca.evaluate import export
-
-    click.echo(export(**options))
+    click.echo(evaluate.export(**options))
 
 
 @main.command("sweep")
@@ -266,15 +258,12 @@ def sweep_command(
 
     A rerun repeats no trial.
     """
-    from arca.evaluate import sweep
-    from arca.evaluate.printing import print_sweep
     from arca.evaluate.sweeps.space import parse_space
     from arca.train.recipes import parse_assignments
 
-    result = sweep(
-        vary=parse_space(vary), settings=parse_assignments(assignments), datasets=datasets or None, **options
-    )
-    (_print_json if as_json else print_sweep)(result)
+    space = parse_space(vary)
+    result = evaluate.sweep(vary=space, settings=parse_assignments(assignments), datasets=datasets or None, **options)
+    (_print_json if as_json else evaluate.printing.print_sweep)(result)
     flags = {key: options[key] for key in ("recipe", "labels", "images", "extension") if options[key]}
     again = [f"--{key}={value}" for key, value in (flags | {"config": Path(options["out"], "best.toml")}).items()]
     click.echo(f"To fit the best: {shlex.join(['arca', 'fit', options['cache'], *again])} --out RUN", err=True)
@@ -286,10 +275,7 @@ def sweep_command(
 @json_option
 def inspect_command(as_json: bool, **options: Any) -> None:
     """Show what a cache, a run or an annotation file holds."""
-    from arca.evaluate import inspect
-    from arca.evaluate.printing import print_inspection
-
-    (_print_json if as_json else print_inspection)(inspect(**options))
+    (_print_json if as_json else evaluate.printing.print_inspection)(evaluate.inspect(**options))
 
 
 @main.command("demo")

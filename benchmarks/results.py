@@ -13,7 +13,7 @@ from scipy.stats import spearmanr
 
 from arca.cache import Cache
 from arca.cache.boxes import hits
-from arca.evaluate.prediction.on_cache import examples_for
+from arca.evaluate.evaluator import Evaluator
 from arca.train.model.interface import ground
 from arca.train.runs import Run
 from commands import arca
@@ -101,7 +101,7 @@ class Results:
         run = Run(run)
         order = np.random.default_rng(run.record.recipe.seed).permutation(len(self.val)) if shuffled else slice(None)
         phrases = {name: getattr(self.val, name)[order] for name in ("texts", "tokens", "subject_spans")}
-        examples = examples_for(run.record, self.cache, dataclasses.replace(self.val, **phrases), CPU)
+        examples = Evaluator(run.record, self.cache, dataclasses.replace(self.val, **phrases), CPU).examples
         return hits(ground(run.load_model(CPU), examples).boxes_xyxy, self.val.boxes_xyxy)
 
     def by_seed(self, row, shuffled=False):

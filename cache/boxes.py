@@ -21,7 +21,7 @@ def xyxy_to_xywh(boxes_xyxy: np.ndarray) -> np.ndarray:
 
 
 def fit_into_photo(boxes_xyxy: np.ndarray, photo_size: tuple[int, int] | np.ndarray) -> np.ndarray:
-    """Boxes inside a photo of this width and height, each at least a pixel across.
+    """Clip boxes to a photo of this width and height, leaving each at least a pixel across.
 
     Corners snap to eighths of a pixel. Those are exact in binary and short in decimal, so a box that is written out
     as x, y, w, h is the very box that was scored.
@@ -33,7 +33,7 @@ def fit_into_photo(boxes_xyxy: np.ndarray, photo_size: tuple[int, int] | np.ndar
 
 
 def iou(first_xyxy: Boxes, second_xyxy: Boxes) -> Boxes:
-    """Intersection over union of [..., 4] boxes, broadcast. Written so that NumPy and torch both run it."""
+    """Compute the intersection over union of [..., 4] boxes, broadcast. It runs in NumPy and in torch alike."""
     top_left = first_xyxy[..., :2].clip(min=second_xyxy[..., :2])
     bottom_right = first_xyxy[..., 2:].clip(max=second_xyxy[..., 2:])
     overlap = (bottom_right - top_left).clip(min=0).prod(-1)
@@ -43,10 +43,10 @@ def iou(first_xyxy: Boxes, second_xyxy: Boxes) -> Boxes:
 
 
 def overlaps(predicted_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:
-    """Each IoU, as it is scored. That of a missing box is 0."""
+    """Compute each IoU as it is scored: in float64, and as 0 where a box is missing."""
     return np.nan_to_num(iou(predicted_xyxy.astype(np.float64), true_xyxy.astype(np.float64)))
 
 
 def hits(predicted_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:
-    """Whether each box is right. An IoU of exactly 0.5 is a miss."""
+    """Tell whether each box is right, which takes an IoU above 0.5. Exactly 0.5 is a miss."""
     return overlaps(predicted_xyxy, true_xyxy) > IOU_THRESHOLD

@@ -19,11 +19,14 @@ class ArcaError(Exception):
 
 
 class StorageError(ArcaError):
-    """A full disk, a store that is away, or damage. It is no setting's fault, and passes once it is mended."""
+    """A failure of storage: a full disk, an unreachable store, or damage.
+
+    No setting is at fault, so the same command works once the storage is mended.
+    """
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """torch and OpenVINO raise plain RuntimeErrors for it."""
+    """Tell whether an error means a lack of memory. torch and OpenVINO raise plain RuntimeErrors for it."""
     is_worded_so = re.search("out of memory|can't allocate memory|bad_alloc|Failed to allocate", str(error))
     return isinstance(error, MemoryError) or (isinstance(error, RuntimeError) and bool(is_worded_so))
 
@@ -34,25 +37,28 @@ def printable(text: str) -> str:
 
 
 def printable_lines(text: str) -> str:
+    """Do as `printable` does, but keep the line breaks."""
     return "\n".join(map(printable, text.split("\n")))
 
 
 def listing(items: Sequence[object]) -> str:
-    """The first few items as indented lines, to end a message with."""
+    """Format the first few items as indented lines, to end a message with."""
     lines = [*items[:SHOWN], f"and {len(items) - SHOWN:,} more"] if len(items) > SHOWN else items
     return "".join(f"\n  {printable(str(line))}" for line in lines)
 
 
 def unknown(kind: str, name: str, known: Iterable[str]) -> ArcaError:
+    """Make the error for a name that is not among the known ones, with a guess at what was meant."""
     choices = list(known)
     guess = "".join(f" Did you mean '{match}'?" for match in get_close_matches(name, choices, n=1))
     return ArcaError(f"There is no {kind} '{name}'.{guess} Choose from: {', '.join(choices) or 'none'}.")
 
 
 def explain(error: ValidationError) -> str:
-    """Pydantic's findings on one line, each behind the key that it concerns."""
+    """Put pydantic's complaints on one line, each behind the key that it concerns."""
     findings = []
     for finding in error.errors():
-        key, message = ".".join(map(str, finding["loc"])), finding["msg"].removeprefix("Value error, ")
+        key = ".".join(map(str, finding["loc"]))
+        message = finding["msg"].removeprefix("Value error, ")
         findings.append(f"{key}: {message}" if key else message)
     return "; ".join(findings)

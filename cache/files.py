@@ -1,4 +1,4 @@
-"""Digests, and files that appear whole or not at all."""
+"""Helpers for local files: digests, and writing so that a file appears whole or not at all."""
 
 import errno
 import hashlib
@@ -14,7 +14,7 @@ NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 
 def digest(parts: Iterable[bytes | memoryview | str]) -> str:
-    """SHA-256 of the parts' own SHA-256 digests, so that where one part ends matters."""
+    """Compute the SHA-256 of the parts' own SHA-256 digests, so that it matters where one part ends."""
     each = (hashlib.sha256(part.encode() if isinstance(part, str) else part).digest() for part in parts)
     return hashlib.sha256(b"".join(each)).hexdigest()
 
@@ -25,6 +25,7 @@ def file_digest(path: Path) -> str:
 
 
 def write_durably(path: Path, content: bytes) -> None:
+    """Write a file and wait until it is on the disk. A full disk raises a `StorageError`."""
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with path.open("wb") as file:
@@ -41,7 +42,7 @@ def write_durably(path: Path, content: bytes) -> None:
 
 
 def publish(path: Path, content: bytes | str) -> Path:
-    """Write beside `path`, then rename, so that a reader sees the old content or the new."""
+    """Write a file atomically: beside `path` and then by renaming, so that a reader sees the old content or the new."""
     partial = path.with_name(path.name + PARTIAL)
     try:
         write_durably(partial, content.encode() if isinstance(content, str) else content)
@@ -51,7 +52,7 @@ def publish(path: Path, content: bytes | str) -> Path:
 
 
 def local_path(path: PathLike) -> Path:
-    """`Path` alone would take s3://bucket for a folder called s3:."""
+    """Convert to a `Path`, and refuse a URL. `Path` alone would take s3://bucket for a folder called s3:."""
     if is_url(path):
         raise ArcaError(f"{path} is a URL. Only a cache can be on an object store: give a path here.")
     return Path(path)

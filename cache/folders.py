@@ -1,4 +1,4 @@
-"""The place of a cache or a run, with one writer at a time. `object_store.py` has the kind that is not on a disk."""
+"""The storage interface of caches and runs, and its form on a local disk. `object_store.py` has the other form."""
 
 import os
 import shutil
@@ -20,46 +20,52 @@ LOCK = ".lock"
 
 
 class ByteRange(NamedTuple):
+    """The bytes of a file from `start` up to `stop`."""
+
     file: str
     start: int
     stop: int
 
 
 class Folder(ABC):
-    """What is absent reads as empty. Any other failure is an error, so that it is never taken for damage."""
+    """A place that holds named entries, each a file or a folder of files, and has one writer at a time.
 
-    path: Path | str
+    What is absent reads as empty. Any other failure is an error, so that it is never taken for damage.
+    """
+
+    path: Path | str  # as given, for messages
+    address: str  # the absolute path or the URL, which finds the folder from any working directory
 
     def __str__(self) -> str:
         return str(self.path)
 
-    @property
     @abstractmethod
-    def address(self) -> str:
-        """Finds the folder from any working directory."""
-
-    @abstractmethod
-    def names(self, within: str = "") -> list[str]: ...
+    def names(self, within: str = "") -> list[str]:
+        """List the entries of this folder, or of the subfolder `within`."""
 
     @abstractmethod
     def read(self, name: str) -> Files:
-        """A file, or all files below a folder."""
+        """Read an entry: one file, or all files below a folder."""
 
     @abstractmethod
-    def read_ranges(self, ranges: Sequence[ByteRange]) -> list[bytes]: ...
+    def read_ranges(self, ranges: Sequence[ByteRange]) -> list[bytes]:
+        """Read parts of files, in the order given."""
 
     @abstractmethod
     def write(self, name: str, files: Files) -> None:
         """Replace an entry. A single file changes all at once."""
 
     @abstractmethod
-    def remove(self, name: str) -> None: ...
+    def remove(self, name: str) -> None:
+        """Delete an entry, if it exists."""
 
     @abstractmethod
-    def sole_writer(self) -> AbstractContextManager[None]: ...
+    def sole_writer(self) -> AbstractContextManager[None]:
+        """Hold the folder's lock, or raise an `ArcaError` if another process does."""
 
-    @abstractmethod
-    def free_bytes(self) -> float: ...
+    def free_bytes(self) -> float:
+        """Tell how much more can be stored here. By default there is no known limit."""
+        return float("inf")
 
     def require_own(self, marker: str, kind: str) -> None:
         """Refuse a folder that holds anything, unless its `marker` file shows it to be a cache or a run."""
@@ -68,7 +74,7 @@ class Folder(ABC):
             raise ArcaError(f"{self} exists and is not {kind}. Choose a new or empty folder for --out.")
 
     def require_no_writer(self) -> None:
-        """Lets a command refuse at once, before the work that precedes its writing."""
+        """Refuse a folder that another process is writing to, before any slow work is done for it."""
         if LOCK in self.names():
             with self.sole_writer():
                 pass
@@ -78,15 +84,12 @@ class Folder(ABC):
 
 
 class DiskFolder(Folder):
-    path: Path
+    """A `Folder` on a local or mounted file system."""
 
     def __init__(self, path: Path) -> None:
-        self.path = path  # as given, for messages
+        self.path = path
         self._root = path.absolute()  # features are read later, perhaps by a worker in another directory
-
-    @property
-    def address(self) -> str:
-        return str(self._root.resolve())
+        self.address = os.path.realpath(path)
 
     def names(self, within: str = "") -> list[str]:
         folder = self._root / within
@@ -134,23 +137,21 @@ class DiskFolder(Folder):
 
     @contextmanager
     def sole_writer(self) -> Iterator[None]:
-        """The operating system frees this lock when its holder dies."""
+        """Hold a file lock, which the operating system frees when its holder dies."""
         self._root.mkdir(parents=True, exist_ok=True)
-        lock = FileLock(self._root / LOCK)
         try:
-            lock.acquire(blocking=False)
+            held = FileLock(self._root / LOCK).acquire(blocking=False)
         except Timeout:
             raise self._in_use() from None
-        try:
+        with held:
             yield
-        finally:
-            lock.release()
 
     def free_bytes(self) -> float:
         return shutil.disk_usage(self._root).free
 
 
 def folder_at(path: PathLike | Folder) -> Folder:
+    """Return the `Folder` for a path or a URL."""
     if isinstance(path, Folder):
         return path
     if is_url(path):

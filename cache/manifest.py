@@ -1,23 +1,73 @@
-"""The manifest: the only file of a cache that ever changes. A shard counts once it is listed here."""
+"""The JSON file that describes a folder: a cache's manifest, and the base class that it shares with a run's record."""
 
-from pydantic import Field
+from pathlib import Path
+from typing import ClassVar, Self
 
-from arca.cache.folder_records import FolderRecord
-from arca.cache.records import Record
+from pydantic import Field, ValidationError
+
+from arca.cache.errors import ArcaError, explain
+from arca.cache.files import PathLike
+from arca.cache.folders import SINGLE_FILE, Folder, folder_at
+from arca.cache.migrations import add_fields
+from arca.cache.records import Record, parse_json
 from arca.cache.settings import ExpertSettings, FeatureSettings
 from arca.cache.shards import Shard
 
 
+class FolderRecord(Record):
+    """A versioned JSON `FILE` whose presence makes a folder a cache or a run. Messages call that its `KIND`."""
+
+    FILE: ClassVar[str]
+    KIND: ClassVar[str]
+
+    format_version: int
+
+    @classmethod
+    def newest_version(cls) -> int:
+        return cls.model_fields["format_version"].default
+
+    @classmethod
+    def is_in(cls, folder: PathLike | Folder) -> bool:
+        return cls.FILE in folder_at(folder).names()
+
+    @classmethod
+    def read(cls, place: PathLike | Folder) -> Self:
+        """Read a folder's record, and bring one of an older format up to date."""
+        folder = folder_at(place)
+        path = f"{folder}/{cls.FILE}"
+        content = folder.read(cls.FILE).get(SINGLE_FILE)
+        if content is None:
+            cause = f"it has no {cls.FILE}" if folder.names() or Path(folder.path).exists() else "it does not exist"
+            raise ArcaError(f"{folder} is not {cls.KIND}: {cause}.")
+        try:
+            fields = parse_json(content)
+            version, newest = fields["format_version"], cls.newest_version()
+            if version > newest:
+                raise ArcaError(f"{path} has format_version {version}, and this arca reads {newest}. Upgrade arca.")
+            add_fields(fields)
+            return cls.model_validate(fields)
+        except (ValueError, AttributeError, KeyError, TypeError) as error:
+            cause = explain(error) if isinstance(error, ValidationError) else f"{type(error).__name__}: {error}"
+            raise ArcaError(f"{path} is damaged, or does not belong to {cls.KIND}: {cause}") from error
+
+    def write(self, folder: PathLike | Folder) -> None:
+        """Write the record in the newest format, whichever it was read from."""
+        text = self.model_copy(update={"format_version": self.newest_version()}).model_dump_json(indent=1)
+        folder_at(folder).write(self.FILE, {SINGLE_FILE: f"{text}\n".encode()})
+
+
 class Contents(Record):
-    """What the last finished extraction was asked for. All of its `photos` have all of their features."""
+    """The tables of the last finished extraction. All of its `photos` have all of their features."""
 
     expressions: Shard
     photos: Shard
     words: Shard
-    unreadable_photos: tuple[str, ...] = ()  # an expression's photo is -1 for the last of these, and so on
+    unreadable_photos: tuple[str, ...] = ()  # their names; see `Expressions.is_readable`
 
 
 class Manifest(FolderRecord):
+    """The index of a cache, and its only file that ever changes. A shard counts once it is listed here."""
+
     FILE = "manifest.json"
     KIND = "a cache"
 
@@ -35,5 +85,6 @@ class Manifest(FolderRecord):
         return self.settings.with_experts((*self.settings.experts, *self.earlier_experts))
 
     def shards(self) -> list[Shard]:
+        """List every shard that the cache needs."""
         tables = [self.contents.expressions, self.contents.photos, self.contents.words] if self.contents else []
         return tables + [shard for shards in (*self.features.values(), self.surveyed) for shard in shards]

@@ -14,6 +14,7 @@ ADDED_COLUMNS: dict[type[Table], dict[str, Callable[[int], np.ndarray]]] = {
 
 
 def with_all_columns(table: type[Table], columns: dict[str, Any]) -> dict[str, Any]:
+    """Fill in the columns that a table has gained since these were stored."""
     rows = len(next(iter(columns.values())))
     return {name: fill(rows) for name, fill in ADDED_COLUMNS.get(table, {}).items() if name not in columns} | columns
 

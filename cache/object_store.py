@@ -1,6 +1,5 @@
-"""A cache on an object store, through fsspec. There is no rename, and no lock that ends with its holder."""
+"""Keeping a cache on an object store such as S3, which has no rename and no lock that ends with its holder."""
 
-import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -22,85 +21,85 @@ TAKEN = (HTTPStatus.PRECONDITION_FAILED, HTTPStatus.CONFLICT)  # the file exists
 
 
 class ObjectStore(Folder):
-    """fsspec's `exists` and `isfile` answer no when the store cannot be reached, so neither is used."""
+    """A `Folder` at a URL, reached through fsspec.
 
-    path: str
+    fsspec's `exists` and `isfile` answer no when the store cannot be reached, so neither is used.
+    """
 
     def __init__(self, url: str) -> None:
-        self.path = url.rstrip("/")
+        self.path = self.address = url.rstrip("/")
         self._token: bytes | None = None  # while this process is the writer
         try:
-            self._root = fsspec.core.url_to_fs(self.path)[1]
+            self._root = fsspec.core.url_to_fs(self.address)[1]
         except (ImportError, ValueError) as error:
             raise ArcaError(f"{url} cannot be opened: {error}") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.path,)
+        return type(self), (self.address,)
 
     @cached_property
     def _store(self) -> Any:
-        return fsspec.core.url_to_fs(self.path, use_listings_cache=False)[0]
-
-    @property
-    def address(self) -> str:
-        return self.path
+        return fsspec.core.url_to_fs(self.address, use_listings_cache=False)[0]
 
     def names(self, within: str = "") -> list[str]:
-        with self._reaching(), suppress(FileNotFoundError):
+        with self._reporting_failures(), suppress(FileNotFoundError):
             keys = {key.rstrip("/") for key in self._store.ls(self._key(within), detail=False)} - {self._key(within)}
             return sorted(PurePosixPath(key).name for key in keys)
         return []
 
     def read(self, name: str) -> Files:
-        with self._reaching(), suppress(FileNotFoundError):
+        with self._reporting_failures(), suppress(FileNotFoundError):
             keys = [key for key in self._store.find(self._key(name)) if not key.endswith("/")]
             paths = [str(PurePosixPath(key).relative_to(self._key(name))) for key in keys]
-            return {
-                path: content for path, content in zip(paths, self._fetch(keys, None, None), strict=True) if content
-            }
+            contents = self._fetch(keys, None, None)
+            return {path: content for path, content in zip(paths, contents, strict=True) if content}
         return {}
 
     def read_ranges(self, ranges: Sequence[ByteRange]) -> list[bytes]:
         files, starts, stops = map(list, zip(*ranges, strict=True))
-        with self._reaching():
+        with self._reporting_failures():
             return self._fetch(list(map(self._key, files)), starts, stops)
 
     def write(self, name: str, files: Files) -> None:
         self._require_lease()
         if SINGLE_FILE not in files:
             self.remove(name)
-        with self._reaching():
+        with self._reporting_failures():
             self._store.pipe({self._key(f"{name}/{path}"): content for path, content in files.items()})
 
     def remove(self, name: str) -> None:
         self._require_lease()
-        with self._reaching(), suppress(FileNotFoundError):
+        with self._reporting_failures(), suppress(FileNotFoundError):
             for key in self._store.find(self._key(name)):
                 self._store.rm_file(key)
 
-    def free_bytes(self) -> float:
-        return math.inf
-
     @contextmanager
     def sole_writer(self) -> Iterator[None]:
-        """A lease that its holder keeps rewriting. One that stands still is a dead writer's. No clocks are compared."""
-        self._take_lease(token := uuid4().hex.encode())
-        self._token, stop = token, Event()
-        heart = Thread(target=self._beat, args=(token, stop), daemon=True)
-        heart.start()
+        """Hold a lease, which is a lock file that a thread keeps rewriting.
+
+        A lease that stops changing belongs to a dead writer and can be taken over, so no clocks are compared.
+        """
+        token = uuid4().hex.encode()
+        self._take_lease(token)
+        self._token = token
+        stop = Event()
+        heartbeat = Thread(target=self._renew_lease, args=(token, stop), daemon=True)
+        heartbeat.start()
         try:
             yield
         finally:
             stop.set()
-            heart.join(DEAD_AFTER_SECONDS)
+            heartbeat.join(DEAD_AFTER_SECONDS)
             with suppress(ArcaError):
                 self.remove(LOCK)
             self._token = None
 
     def _take_lease(self, token: bytes) -> None:
+        """Create the lease, or take over one that does not change for `DEAD_AFTER_SECONDS`."""
         if self._create(LOCK, token):
             return
-        seen, deadline = self._lease(), time.monotonic() + DEAD_AFTER_SECONDS
+        seen = self._lease()
+        deadline = time.monotonic() + DEAD_AFTER_SECONDS
         while time.monotonic() < deadline:
             time.sleep(HEARTBEAT_SECONDS / 4)
             if self._lease() != seen:
@@ -115,7 +114,7 @@ class ObjectStore(Folder):
 
         s3fs raises FileExistsError only for a refusal in AWS's own words, so other stores' are told by their status.
         """
-        with self._reaching():
+        with self._reporting_failures():
             try:
                 self._store.pipe_file(self._key(name), content, mode="create")
             except OSError as error:
@@ -125,24 +124,24 @@ class ObjectStore(Folder):
                 raise
         return True
 
-    def _beat(self, token: bytes, stop: Event) -> None:
-        for beat in count():
-            if stop.wait(HEARTBEAT_SECONDS):
-                return
+    def _renew_lease(self, token: bytes, stop: Event) -> None:
+        beats = count()
+        while not stop.wait(HEARTBEAT_SECONDS):
             with suppress(ArcaError):  # the writer's own next write reports it
-                self.write(LOCK, {SINGLE_FILE: b"%s %d" % (token, beat)})
+                self.write(LOCK, {SINGLE_FILE: b"%s %d" % (token, next(beats))})
 
     def _require_lease(self) -> None:
-        """A writer that was cut off for long may have been taken for dead."""
+        """Refuse to write if the lease was taken over, as it is when a writer is cut off for long."""
         if self._token and not self._lease().startswith(self._token):
             raise ArcaError(f"Another process has taken over writing to {self}. What was stored is intact.")
 
     def _lease(self) -> bytes:
-        with self._reaching(), suppress(FileNotFoundError):
+        with self._reporting_failures(), suppress(FileNotFoundError):
             return self._store.cat_file(self._key(LOCK))
         return b""
 
     def _fetch(self, keys: list[str], starts: Any, stops: Any) -> list[bytes]:
+        """Read files or parts of them, all at once. A missing file reads as empty."""
         pieces = self._store.cat_ranges(keys, starts, stops) if keys else []
         for piece in pieces:
             if isinstance(piece, Exception) and not isinstance(piece, FileNotFoundError):
@@ -153,7 +152,8 @@ class ObjectStore(Folder):
         return str(PurePosixPath(self._root, name))
 
     @contextmanager
-    def _reaching(self) -> Iterator[None]:
+    def _reporting_failures(self) -> Iterator[None]:
+        """Turn any error of the store's client into a `StorageError`."""
         try:
             yield
         except Exception as error:  # each store's client has its own

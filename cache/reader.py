@@ -11,8 +11,7 @@ from arca.cache.files import PathLike
 from arca.cache.folders import folder_at
 from arca.cache.manifest import Manifest
 from arca.cache.settings import ANCHORS, STATES, ExpertSettings
-from arca.cache.shards import DamagedShardError, ShardFolder
-from arca.cache.stored_arrays import index_shards
+from arca.cache.shards import DamagedShardError, ShardFolder, index_shards
 from arca.cache.tables import AnchorFeatures, Anchors, Expressions, Photos, TokenStates, Words, distinct, table_under
 
 logger = logging.getLogger(__name__)
@@ -21,7 +20,11 @@ REMEDY = "Run extract-features again"
 
 
 class Cache:
-    """The expressions, photos and words are read at once; features when they are asked for."""
+    """A finished cache, opened for reading.
+
+    Its `expressions`, `photos` and `words` are read at once, and features when they are asked for. `expressions` has
+    the rows whose photos could be decoded, and `all_expressions` has the others too.
+    """
 
     def __init__(self, path: PathLike) -> None:
         self.folder = folder_at(path)
@@ -40,60 +43,67 @@ class Cache:
         contents = self.manifest.contents
         if contents is None:
             raise ArcaError(f"The extraction into {self.path} did not finish. Run the same extract-features again.")
-        self.settings, self.unreadable_photos = self.manifest.settings, contents.unreadable_photos
+        self.settings = self.manifest.settings
+        self.unreadable_photos = contents.unreadable_photos
         self.shards = ShardFolder(self.folder, self.manifest.store)
         self.photos = self.shards.read(contents.photos, Photos)
         self.words = self.shards.read(contents.words, Words)
-        self.as_annotated = self.expressions = self.shards.read(contents.expressions, Expressions)
+        self.all_expressions = self.shards.read(contents.expressions, Expressions)
+        self.expressions = self.select()
+        self.unreadable_rows = len(self.all_expressions) - len(self.expressions)
         if self.unreadable_photos:
-            self.expressions = self.as_annotated.take(self.as_annotated.photos >= 0)
             logger.warning(
-                f"{len(self.as_annotated) - len(self.expressions):,} rows of {self.path} are left out, as their photos "
-                "could not be decoded. Scores count them as misses, and inspect names the photos."
+                f"{self.unreadable_rows:,} rows of {self.path} are left out, as their photos could not be decoded. "
+                "Scores count them as misses, and inspect names the photos."
             )
 
-    @property
-    def splits(self) -> list[str]:
-        return list(dict.fromkeys(self.expressions.splits.tolist()))
-
     def select(self, splits: Iterable[str] = (), datasets: Iterable[str] = ()) -> Expressions:
-        """The rows of these splits and data sets, in their order. Naming none means all."""
-        rows = select(self.as_annotated, self.path, splits, datasets)
-        return rows.take(rows.photos >= 0) if self.unreadable_photos else rows
+        """Return the readable rows of these splits and data sets, in their order. Naming none means all."""
+        rows = select(self.all_expressions, self.path, splits, datasets)
+        return rows.take(rows.is_readable) if self.unreadable_photos else rows
+
+    def all_photos(self) -> tuple[list[str], list[Any]]:
+        """Return the names and sizes that `all_expressions.photos` indexes. An unreadable photo's size is None."""
+        names = [*self.photos.names.tolist(), *self.unreadable_photos]
+        return names, self.photos.sizes.tolist() + [None] * len(self.unreadable_photos)
 
     def photos_of(self, rows: Expressions) -> tuple[Photos, np.ndarray]:
-        """The rows' distinct photos in order of appearance, and each row's number among them."""
+        """Return the rows' distinct photos in order of appearance, and each row's number among them."""
         first_rows, numbers = distinct(distinct(self.photos.ids)[1][rows.photos])
         return self.photos.take(rows.photos[first_rows]), numbers
 
     def anchors(self, photo_ids: np.ndarray) -> Anchors:
+        """Read the anchors of these photos into memory."""
         return self.stored_anchors(photo_ids).in_memory()
 
     def expert_features(self, expert: ExpertSettings, photo_ids: np.ndarray) -> np.ndarray:
-        """[P, K, C], in the order of the same photos' anchors."""
+        """Read an expert's [P, K, C] features into memory, in the order of the same photos' anchors."""
         return np.asarray(self.stored_expert(expert, photo_ids).features)
 
-    # In the tables of the next three, the float16 columns are `StoredArray`s, which take no memory.
-
     def stored_anchors(self, photo_ids: np.ndarray) -> Anchors:
+        """Return these photos' anchors, with the lazy columns left unread as `StoredArray`s."""
         rows = self._rows(ANCHORS, photo_ids.tolist(), f"{REMEDY}.")
         return self.index(ANCHORS).take(rows)
 
     def stored_expert(self, expert: ExpertSettings, photo_ids: np.ndarray) -> AnchorFeatures:
+        """Return an expert's table for these photos, with the lazy columns left unread."""
         rows = self._rows(expert.key, photo_ids.tolist(), f"{REMEDY} with --expert {expert.source}.")
         return self.index(expert.key).take(rows)
 
     def stored_states(self, phrase_ids: Sequence[str]) -> TokenStates:
-        starts, lengths = self._rows(STATES, phrase_ids, f"{REMEDY}."), [2 + each.count(" ") for each in phrase_ids]
+        """Return the token states of these phrases, with the lazy column left unread."""
+        starts = self._rows(STATES, phrase_ids, f"{REMEDY}.")
+        lengths = [2 + each.count(" ") for each in phrase_ids]  # [CLS] and the words
         return self.index(STATES).take(np.repeat(starts - np.cumsum(lengths) + lengths, lengths) + range(sum(lengths)))
 
     def index(self, key: str) -> Any:
-        """All features under a key. Their shards are verified once, however often this is asked."""
+        """Return the table of all features under a key, with its lazy columns unread. Its shards are verified once."""
         if key not in self._indices:
             self._indices[key] = index_shards(self.shards, self.manifest.features[key], table_under(key))
         return self._indices[key]
 
     def _rows(self, key: str, ids: Sequence[str], remedy: str) -> np.ndarray:
+        """Find the rows of these photos or phrases in `index(key)`."""
         if key not in self._row_numbers:
             stored = self.index(key).ids.tolist() if self.manifest.features.get(key) else []
             self._row_numbers[key] = {each: row for row, each in enumerate(stored)}
@@ -103,15 +113,15 @@ class Cache:
         return np.array([rows[each] for each in ids], np.int64)
 
 
-def select(
-    rows: Expressions, source: PathLike, splits: Iterable[str] = (), datasets: Iterable[str] = ()
-) -> Expressions:
+def select(rows: Expressions, path: PathLike, splits: Iterable[str] = (), datasets: Iterable[str] = ()) -> Expressions:
+    """Return the rows of these splits and data sets, whatever their letter case. Messages name the rows' `path`."""
+
     def among(column: np.ndarray, names: Iterable[str], kind: str) -> np.ndarray:
         known = {name.casefold(): name for name in dict.fromkeys(column.tolist())}
         matches = []
         for name in [names] if isinstance(names, str) else names:
             if name.casefold() not in known:
-                raise ArcaError(f"{source}: {unknown(kind, name, known.values())}")
+                raise ArcaError(f"{path}: {unknown(kind, name, known.values())}")
             matches.append(column == known[name.casefold()])
         return np.any(matches, axis=0) if matches else np.ones(len(column), bool)
 

@@ -1,4 +1,4 @@
-"""Typed, frozen JSON records that reject unknown keys."""
+"""The base class of all that is stored as JSON, and helpers to parse and compare it."""
 
 import json
 from typing import Any
@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict
 
 
 class Record(BaseModel):
+    """A typed, frozen record that rejects unknown keys."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
@@ -19,7 +21,7 @@ def parse_json(content: str | bytes) -> Any:
 
 
 def differences(found: dict[str, Any], wanted: dict[str, Any], prefix: str = "") -> list[str]:
-    """One line for each field, at any depth, in which two dumped records differ."""
+    """Describe each field, at any depth, in which two dumped records differ, in one line for each."""
     lines = []
     for key in found | wanted:
         ours, theirs = found.get(key), wanted.get(key)

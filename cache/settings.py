@@ -1,4 +1,4 @@
-"""What made a cache's features. Two caches with equal settings are interchangeable."""
+"""The settings that made a cache's features. Two caches with equal settings are interchangeable."""
 
 import json
 from collections.abc import Callable, Iterable
@@ -14,22 +14,28 @@ Quantisation = Literal["none", "int8"]
 
 
 class ModelSettings(Record):
+    """The description of one frozen model: what it is called, where it lies and which weights it has."""
+
     name: str
     source: str  # a hub id or a path
     family: str  # selects the code that runs it
     weights_sha256: str
 
     def identity(self) -> dict[str, Any]:
-        """The fields that decide the features' values. What a model is called and where it lies do not."""
+        """Return the fields that decide the features' values. The model's name and location do not."""
         return self.model_dump(exclude={"name", "source", "classes"})
 
 
 class VisionSettings(ModelSettings):
+    """The settings of a frozen model that reads photos."""
+
     size: int  # the long side of the model's input
     quantisation: Quantisation = "none"
 
 
 class DetectorSettings(VisionSettings):
+    """The settings of the detector, which proposes each photo's anchors."""
+
     top_k: int
     nms_iou: float
     area_weight: float  # candidates rank by objectness x area ** this
@@ -37,6 +43,8 @@ class DetectorSettings(VisionSettings):
 
 
 class ExpertSettings(VisionSettings):
+    """The settings of an expert, which is a frozen vision model that describes each anchor."""
+
     cells: int = 0  # along each side of the grid that is kept whole; 0 for none
 
     @property
@@ -46,16 +54,24 @@ class ExpertSettings(VisionSettings):
 
 
 class TextSettings(ModelSettings):
+    """The settings of the word vectors or the language model, and of how phrases are read."""
+
     max_tokens: int  # the words of a phrase that are read; 0 for all
     spans: str  # rules, whole, or a parser and its version
     states: bool = False  # whether the language model's token states are kept
 
     def identity(self) -> dict[str, Any]:
-        """A run cuts phrases to its own limit as it reads them. Only token states depend on where the cache cut."""
+        """Return the fields that decide the features' values.
+
+        `max_tokens` counts only with token states, since a run otherwise cuts phrases to its own limit as it reads
+        them.
+        """
         return {key: value for key, value in super().identity().items() if key != "max_tokens" or self.states}
 
 
 class FeatureSettings(Record):
+    """The settings of all frozen models of a cache or a run."""
+
     detector: DetectorSettings
     experts: tuple[ExpertSettings, ...]
     text: TextSettings
@@ -63,14 +79,12 @@ class FeatureSettings(Record):
     preprocessing: str = "upright RGB, whole photo, bilinear"
 
     def identity(self) -> dict[str, Any]:
-        """All that must agree between caches. Experts come and go, and are told apart by their keys."""
-        return self.model_dump(exclude={"experts"}) | {
-            "detector": self.detector.identity(),
-            "text": self.text.identity(),
-        }
+        """Return all that must agree between caches. Experts come and go, so they are left out."""
+        models = {"detector": self.detector.identity(), "text": self.text.identity()}
+        return self.model_dump(exclude={"experts"}) | models
 
     def conflicts(self, wanted: Self) -> list[str]:
-        """Where `wanted` contradicts these settings. An expert that only one side has contradicts nothing."""
+        """List where `wanted` contradicts these settings. An expert that only one side has is no conflict."""
         lines = differences(self.identity(), wanted.identity())
         namesakes = {expert.name: expert for expert in self.experts}
         for expert in self.lacks(wanted):
@@ -79,6 +93,7 @@ class FeatureSettings(Record):
         return lines
 
     def lacks(self, wanted: Self) -> list[ExpertSettings]:
+        """List the experts of `wanted` that these settings do not have."""
         keys = {expert.key for expert in self.experts}
         return [expert for expert in wanted.experts if expert.key not in keys]
 
@@ -95,6 +110,7 @@ class FeatureSettings(Record):
         return self.model_copy(update={"detector": moved(self.detector), "experts": experts, "text": moved(self.text)})
 
     def expert(self, name: str) -> ExpertSettings:
+        """Look up an expert by its name."""
         by_name = {expert.name: expert for expert in self.experts}
         if name not in by_name:
             raise unknown("cached expert", name, by_name)

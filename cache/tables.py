@@ -9,7 +9,7 @@ Dimensions, here and throughout the package:
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 import numpy as np
 
@@ -24,27 +24,37 @@ REGIONS = ("core", "torso", "legs", "head")  # the last three are where a person
 
 
 def strings(values: Iterable[str]) -> np.ndarray:
+    """Make an array of strings of any length."""
     return np.array(list(values), dtype=np.dtypes.StringDType())
 
 
 def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Where each distinct value first stands, in order of appearance, and each value's number among those."""
+    """Return the first row of each distinct value, in order of appearance, and each row's number among those."""
     numbers: dict[object, int] = {}
     inverse = np.array([numbers.setdefault(value, len(numbers)) for value in values.tolist()], dtype=np.int64)
     return np.unique(inverse, return_index=True)[1], inverse
 
 
 def subject_mask(subject_spans: np.ndarray, length: int) -> np.ndarray:
-    """[B, L], true within each subject."""
+    """Turn [B, 2] spans into a [B, L] mask that is true on each phrase's subject."""
     return (subject_spans[:, :1] <= np.arange(length)) & (np.arange(length) < subject_spans[:, 1:])
 
 
 @dataclass(frozen=True)
 class Table:
+    """A set of equally long arrays, which are its columns. A table without rows is false.
+
+    The `LAZY_COLUMNS` may be too large for memory. They are stored as raw float16, so that their rows can be read one
+    by one, through a `StoredArray`.
+    """
+
+    LAZY_COLUMNS: ClassVar[tuple[str, ...]] = ()
+
     def __len__(self) -> int:
         return len(next(iter(vars(self).values())))
 
     def take(self, rows: np.ndarray | slice) -> Self:
+        """Select rows by their numbers, a mask or a slice."""
         return type(self)(**{name: column[rows] for name, column in vars(self).items()})
 
     @property
@@ -52,11 +62,12 @@ class Table:
         return sum(column.nbytes for column in vars(self).values())
 
     def in_memory(self) -> Self:
-        """Read the columns that are `StoredArray`s."""
+        """Return the table with its lazy columns read from their shards."""
         return type(self)(**{name: np.asarray(column) for name, column in vars(self).items()})
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
+        """Concatenate the rows of several tables."""
         return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
 
 
@@ -72,6 +83,7 @@ class Photos(Table):
 
 
 def unknown_fingerprints(photos: int) -> np.ndarray:
+    """Make blank fingerprints, for photos whose own were never computed."""
     return np.zeros((photos, FINGERPRINT_SIDE, FINGERPRINT_SIDE), np.int8)
 
 
@@ -85,9 +97,9 @@ class Words(Table):
 
 @dataclass(frozen=True)
 class Expressions(Table):
-    """One row per phrase, in the order of the annotation files."""
+    """The referring expressions, with one row for each phrase in the order of the annotation files."""
 
-    photos: np.ndarray  # [B] rows of `Photos`; negative for a photo that could not be decoded
+    photos: np.ndarray  # [B] rows of `Photos`, where `is_readable`
     texts: np.ndarray  # [B] as given; empty for a photo that came without phrases
     tokens: np.ndarray  # [B, L] rows of `Words`, padded on the right
     subject_spans: np.ndarray  # [B, 2] the subject's first token, and the one after its last
@@ -97,11 +109,21 @@ class Expressions(Table):
     box_scores: np.ndarray  # [B] NaN unless the box is a prediction
 
     @property
+    def is_readable(self) -> np.ndarray:
+        """Whether each row's photo could be decoded.
+
+        One that could not has no row in `Photos`. It is stored as a negative number, which counts from the end of the
+        manifest's `unreadable_photos`.
+        """
+        return self.photos >= 0
+
+    @property
     def has_phrase(self) -> np.ndarray:
         return self.tokens[:, 0] != PADDING
 
     @property
     def has_true_box(self) -> np.ndarray:
+        """Whether each row has a box that was annotated, and not predicted."""
         return ~np.isnan(self.boxes_xyxy[:, 0]) & np.isnan(self.box_scores)
 
     def cut_to(self, limit: int) -> Self:
@@ -114,7 +136,7 @@ class Expressions(Table):
 
 @dataclass(frozen=True)
 class Features(Table):
-    """What a frozen model gave. The first column tells for which photo or phrase."""
+    """The output of a frozen model. The first column tells to which photo or phrase each row belongs."""
 
     @property
     def ids(self) -> np.ndarray:
@@ -123,7 +145,9 @@ class Features(Table):
 
 @dataclass(frozen=True)
 class AnchorFeatures(Features):
-    """A vector for each anchor of each photo: all that an expert gives."""
+    """A feature vector for each anchor of each photo, which is all that most experts store."""
+
+    LAZY_COLUMNS: ClassVar[tuple[str, ...]] = ("features",)
 
     photo_ids: np.ndarray  # [P]
     features: np.ndarray  # [P, K, C] float16
@@ -131,7 +155,9 @@ class AnchorFeatures(Features):
 
 @dataclass(frozen=True)
 class Anchors(AnchorFeatures):
-    """The detector's K best candidates."""
+    """Each photo's anchors, which are the detector's K best candidate boxes, with their features."""
+
+    LAZY_COLUMNS = ("features", "colours")
 
     boxes_xyxy: np.ndarray  # [P, K, 4]
     objectness: np.ndarray  # [P, K] from 0 to 1
@@ -141,22 +167,28 @@ class Anchors(AnchorFeatures):
 
 @dataclass(frozen=True)
 class Grids(AnchorFeatures):
-    """An expert's whole output as well, in equal cells that tile the photo."""
+    """An expert's anchor features together with its whole feature map, in equal cells that tile the photo."""
+
+    LAZY_COLUMNS = ("features", "cells")
 
     cells: np.ndarray  # [P, rows, columns, C] float16
 
 
 @dataclass(frozen=True)
 class TokenStates(Features):
-    """For each phrase, a row for [CLS] and then one for each word."""
+    """A language model's hidden states. Each phrase has a row for [CLS], and then one for each word."""
+
+    LAZY_COLUMNS = ("states",)
 
     phrases: np.ndarray  # [T] at [CLS], the `phrase_id`; empty at words
     states: np.ndarray  # [T, C] float16
 
 
 def phrase_id(words: Iterable[str]) -> str:
+    """Join a phrase's words into the key under which its token states are stored."""
     return " ".join(filter(None, words))
 
 
 def table_under(key: str) -> type[Features]:
+    """Return the type of table that is stored under a key of the manifest's `features`."""
     return {ANCHORS: Anchors, EXPERT: AnchorFeatures, GRID: Grids, STATES: TokenStates}[key.partition("-")[0]]

@@ -1,32 +1,39 @@
-"""Adding to a cache. Whenever the writer stops, the manifest describes whole shards only."""
+"""Writing to a cache. Whenever the writer stops, the manifest describes whole shards only."""
 
+import json
 import logging
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
+from uuid import uuid4
 
 import numpy as np
+from pydantic import TypeAdapter
 
 from arca.cache.errors import ArcaError, listing
-from arca.cache.files import PathLike, is_url
-from arca.cache.folders import Folder, folder_at
+from arca.cache.files import PathLike, digest, is_url
+from arca.cache.folders import SINGLE_FILE, Folder, folder_at
 from arca.cache.manifest import Contents, Manifest
 from arca.cache.settings import ANCHORS, STATES, FeatureSettings
-from arca.cache.shard_lists import ShardLists
-from arca.cache.shards import DamagedShardError, Shard, ShardFolder, T, verifying
+from arca.cache.shards import DamagedShardError, Shard, ShardFolder, T, read_in_parallel
 from arca.cache.tables import Anchors, Expressions, Features, Photos, Words, table_under
 
 logger = logging.getLogger(__name__)
 
+LISTS_FOLDER = "receipts"
+SHARD_LIST = TypeAdapter(dict[str, Shard])
+
 
 def existing_manifest(folder: Folder) -> Manifest | None:
+    """Read a cache's manifest, or return None for a new or empty folder. Any other folder is refused."""
     folder.require_own(Manifest.FILE, Manifest.KIND)
     return Manifest.read(folder) if Manifest.is_in(folder) else None
 
 
 def previous_table(folder: Folder, name: str, table: type[T]) -> T | None:
-    """One of the tables in the cache's `Contents`, if there is an intact one to save work with."""
+    """Read one of the tables in the cache's `Contents`, or return None if there is no intact one."""
     manifest = existing_manifest(folder)
     if manifest and manifest.contents:
         with suppress(DamagedShardError):
@@ -35,7 +42,7 @@ def previous_table(folder: Folder, name: str, table: type[T]) -> T | None:
 
 
 class ShardSummary(NamedTuple):
-    """What a writer needs to know of a shard."""
+    """The little that a writer keeps in memory of a shard: whose features it has, and any anchors' boxes."""
 
     ids: list[str]
     boxes_xyxy: np.ndarray | None  # of anchors
@@ -45,7 +52,56 @@ class ShardSummary(NamedTuple):
         return cls(table.ids.tolist(), table.boxes_xyxy if isinstance(table, Anchors) else None)
 
 
+@dataclass(frozen=True)
+class ShardLists:
+    """The files in which torchrun's other ranks list their new shards, as only the leader changes the manifest.
+
+    Their names tell the settings and the job, since a rank may outlive its leader and write beside the next one.
+    """
+
+    shards: ShardFolder
+    settings: str
+    job: str
+
+    @classmethod
+    def of_new_job(cls, shards: ShardFolder, settings: FeatureSettings) -> Self:
+        """Choose the names for a new job's lists."""
+        made_with = digest([json.dumps(settings.identity(), sort_keys=True), shards.format.suffix])
+        return cls(shards, made_with[:8], uuid4().hex[:8])
+
+    @property
+    def folder(self) -> Folder:
+        return self.shards.cache
+
+    def add(self, tables: Mapping[str, Features]) -> None:
+        """Store tables as shards, and leave a list of them for the leader."""
+        if tables:
+            content = SHARD_LIST.dump_json({key: self.shards.write(key, table) for key, table in tables.items()})
+            name = f"{self.settings}-{self.job}-{digest([content])[:16]}.json"
+            self.folder.write(f"{LISTS_FOLDER}/{name}", {SINGLE_FILE: content})
+
+    def read(self, *, of_any_job: bool) -> dict[str, dict[str, Shard]]:
+        """Read each list, by its name. One that is damaged lists nothing."""
+        shard_lists: dict[str, dict[str, Shard]] = {}
+        for name in self.names():
+            if name.startswith(f"{self.settings}-{'' if of_any_job else self.job}") and name.endswith(".json"):
+                shard_lists[name] = {}
+                files = self.folder.read(f"{LISTS_FOLDER}/{name}")
+                with suppress(KeyError, ValueError):
+                    shard_lists[name] = SHARD_LIST.validate_json(files[SINGLE_FILE])
+        return shard_lists
+
+    def names(self) -> list[str]:
+        return self.folder.names(LISTS_FOLDER)
+
+    def discard(self, names: Iterable[str]) -> None:
+        for name in names:
+            self.folder.remove(f"{LISTS_FOLDER}/{name}")
+
+
 class CacheWriter:
+    """The one process that may change a cache. `open` it, `add` the `missing` features, and then `finish`."""
+
     @classmethod
     @contextmanager
     def open(cls, path: PathLike | Folder, settings: FeatureSettings, store: str | None = None) -> Iterator[Self]:
@@ -53,10 +109,8 @@ class CacheWriter:
         folder = folder_at(path)
         folder.require_own(Manifest.FILE, Manifest.KIND)
         with folder.sole_writer():
-            manifest = existing_manifest(folder)
-            manifest = manifest or Manifest(
-                store=store or ("zarr" if is_url(folder.path) else "hdf5"), settings=settings
-            )
+            default_store = "zarr" if is_url(folder.path) else "hdf5"
+            manifest = existing_manifest(folder) or Manifest(store=store or default_store, settings=settings)
             if not manifest.features:  # nothing was computed yet, so nothing binds us
                 surveyed = manifest.surveyed if store in (None, manifest.store) else ()
                 manifest = Manifest(store=store or manifest.store, settings=settings, surveyed=surveyed)
@@ -75,44 +129,45 @@ class CacheWriter:
         self.shards = ShardFolder(folder, manifest.store)
         self.shard_lists = ShardLists.of_new_job(self.shards, settings)
         # An expert keeps the name under which it was first cached, even if its folder is renamed.
-        names = {expert.key: expert.name for expert in manifest.stored.experts}
-        named = {
-            each.key: each.model_copy(update={"name": names.get(each.key, each.name)}) for each in settings.experts
-        }
+        names = {expert.key: expert.name for expert in (*settings.experts, *manifest.stored.experts)}
+        named = {each.key: each.model_copy(update={"name": names[each.key]}) for each in settings.experts}
         self.settings = settings.with_experts(named.values())
         self._photo_keys = (ANCHORS, *named)
         self.stored_ids: dict[str, set[str]] = defaultdict(set)
         self.anchor_boxes: dict[str, np.ndarray] = {}
+        # Only intact shards stay listed. Anchors come first, as an expert's shard is void without them.
         listed = [(key, shard) for key, shards in manifest.features.items() for shard in shards]
         listed.sort(key=lambda each: each[0] != ANCHORS)
-        found = verifying(self._summarise, [{key: shard} for key, shard in listed])
+        found = read_in_parallel(self._summarise, [{key: shard} for key, shard in listed])
         whole = {shard for (_, shard), summaries in zip(listed, found, strict=True) if self._adopt(summaries)}
         kept = {key: tuple(filter(whole.__contains__, shards)) for key, shards in manifest.features.items()}
         self.manifest = manifest.model_copy(update={"features": kept})
-        self._list({}, self.shard_lists.read(of_any_job=True))
+        self._add_to_manifest({}, self.shard_lists.read(of_any_job=True))
 
     def missing(self, photo_id: str) -> tuple[str, ...]:
-        """The keys of the features that this photo still needs."""
+        """Return the keys of the features that this photo still needs."""
         return tuple(key for key in self._photo_keys if photo_id not in self.stored_ids[key])
 
     def known_photos(self) -> Photos | None:
-        """The files that earlier extractions identified, finished or not."""
-        parts, contents = [], self.manifest.contents
+        """Return the photo files that earlier extractions identified, whether or not they finished."""
+        contents = self.manifest.contents
+        parts = []
         for shard in (*([contents.photos] if contents else []), *self.manifest.surveyed):
             with suppress(DamagedShardError):
                 parts.append(self.shards.read(shard, Photos))
         return Photos.join(parts) if parts else None
 
     def note_surveyed(self, photos: Photos) -> None:
+        """Store identified photo files at once, so that a rerun need not hash them again."""
         self._commit(surveyed=(*self.manifest.surveyed, self.shards.write("surveyed", photos)))
 
     def add(self, tables: Mapping[str, Features]) -> None:
-        """Store these, and list them together with whatever other ranks have stored meanwhile."""
+        """Store these tables, and list them in the manifest with whatever other ranks have stored meanwhile."""
         shards = {key: self.shards.write(key, table) for key, table in tables.items()}
-        self._note({key: ShardSummary.of(table) for key, table in tables.items()})
-        self._list(shards, self.shard_lists.read(of_any_job=False))
+        self._mark_stored({key: ShardSummary.of(table) for key, table in tables.items()})
+        self._add_to_manifest(shards, self.shard_lists.read(of_any_job=False))
 
-    def _list(self, own: Mapping[str, Shard], shard_lists: Mapping[str, Mapping[str, Shard]]) -> None:
+    def _add_to_manifest(self, own: Mapping[str, Shard], shard_lists: Mapping[str, Mapping[str, Shard]]) -> None:
         added = [own, *(shards for shards in shard_lists.values() if self._adopt(self._summarise(shards)))]
         features = dict(self.manifest.features)
         for key, shard in (pair for shards in added for pair in shards.items()):
@@ -144,7 +199,7 @@ class CacheWriter:
             return None
 
     def _adopt(self, summaries: Mapping[str, ShardSummary] | None) -> bool:
-        """Whether they are whole and new. If so, their rows count as stored."""
+        """Count shards' rows as stored if the shards are intact and new, and tell whether they were."""
         if summaries is None:
             return False
         for key, (ids, _) in summaries.items():
@@ -153,16 +208,17 @@ class CacheWriter:
             # An expert's rows are pooled in the anchors' boxes, and recomputed anchors may come in another order.
             if key != STATES and ANCHORS not in summaries and not self.stored_ids[ANCHORS].issuperset(ids):
                 return False
-        self._note(summaries)
+        self._mark_stored(summaries)
         return True
 
-    def _note(self, summaries: Mapping[str, ShardSummary]) -> None:
+    def _mark_stored(self, summaries: Mapping[str, ShardSummary]) -> None:
         for key, (ids, boxes_xyxy) in summaries.items():
             self.stored_ids[key].update(ids)
             if boxes_xyxy is not None:
                 self.anchor_boxes.update(zip(ids, boxes_xyxy, strict=True))
 
     def _commit(self, **changes: Any) -> None:
+        """Write the manifest with these fields changed."""
         manifest = self.manifest.model_copy(update=changes)
         manifest.write(self.folder)
         self.manifest = manifest

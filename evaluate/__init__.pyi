@@ -1,26 +1,13 @@
-from .inspection import inspect
-from .labels.command import label
-from .prediction.command import predict
-from .prediction.drawing import draw
-from .prediction.export import export
-from .prediction.grounder import Grounder
-from .prediction.results import Grounding, Thing
-from .reports import report
-from .scoring.command import score_splits
-from .scoring.validation import ValScores
-from .sweeps import sweep
-
-__all__ = [
-    "Grounder",
-    "Grounding",
-    "Thing",
-    "ValScores",
-    "draw",
-    "export",
-    "inspect",
-    "label",
-    "predict",
-    "report",
-    "score_splits",
-    "sweep",
-]
+from . import printing as printing
+from .evaluator import ValScores as ValScores
+from .inspection import inspect as inspect
+from .labels.command import label as label
+from .prediction.command import predict as predict
+from .prediction.drawing import draw as draw
+from .prediction.export import export as export
+from .prediction.grounder import Grounder as Grounder
+from .prediction.results import Detection as Detection
+from .prediction.results import Grounding as Grounding
+from .reports.command import report as report
+from .scoring.command import score_splits as score_splits
+from .sweeps.command import sweep as sweep

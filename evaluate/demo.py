@@ -30,6 +30,8 @@ To train on your own photos and phrases, repeat the commands above with your pat
 
 
 class Cutout(NamedTuple):
+    """An object that is cut from one of scikit-image's photos, with the names that phrases give it."""
+
     photo: str  # in skimage.data
     crop_xyxy: tuple[int, int, int, int]
     names: tuple[str, ...]
@@ -51,7 +53,8 @@ def prepare_demo(folder: Path, device: str | None = None) -> list[list[str]]:
     example = rows[-1].image
     phrases = [row.text for row in rows if row.image == example]
     # Named after the code, so that the demo runs again in the same folder after an upgrade.
-    version = digest([code_digest(recipe := RECIPES["default"]), recipe.model_dump_json()])
+    recipe = RECIPES["default"]
+    version = digest([code_digest(recipe), recipe.model_dump_json()])
     cache, run = folder / "cache", folder / f"run-{version[:6]}"
     commands: list[list[object]] = [
         ["extract-features", annotations, "--images", photos, "--out", cache],
@@ -70,17 +73,17 @@ def compose_data(folder: Path) -> tuple[Path, Path]:
     if annotations.exists():  # written last, and perhaps edited since
         return annotations, photos
     publish(folder / ABOUT, CREDITS)
-    chance = random.Random(0)
-    cutouts = {thing: _photo(thing.photo).crop(thing.crop_xyxy) for thing in CUTOUTS}
+    rng = random.Random(0)
+    pictures = {cutout: _photo(cutout.photo).crop(cutout.crop_xyxy) for cutout in CUTOUTS}
     backgrounds = [_photo("brick"), _photo("gravel")]
     rows = []
     for split, count in PHOTOS.items():
         for number in range(count):
             name = f"{split}-{number:03}.jpg"
-            photo = ImageOps.fit(chance.choice(backgrounds), (WIDTH, HEIGHT), centering=(0.5, chance.random()))
-            for thing, place in zip(chance.sample(CUTOUTS, 2), chance.sample(PLACES, 2), strict=True):
-                bbox = _paste(cutouts[thing], photo, place, chance)
-                row = {"image": name, "text": _phrase(thing, place, chance), "split": split, "dataset": "demo"}
+            photo = ImageOps.fit(rng.choice(backgrounds), (WIDTH, HEIGHT), centering=(0.5, rng.random()))
+            for cutout, place in zip(rng.sample(CUTOUTS, 2), rng.sample(PLACES, 2), strict=True):
+                bbox = _paste(pictures[cutout], photo, place, rng)
+                row = {"image": name, "text": _phrase(cutout, place, rng), "split": split, "dataset": "demo"}
                 rows.append(row if split == "train" else row | {"bbox": bbox})
             photo.save(encoded := BytesIO(), "JPEG", quality=92)
             publish(photos / name, encoded.getvalue())
@@ -91,15 +94,18 @@ def _photo(name: str) -> Image.Image:
     return Image.fromarray(getattr(data, name)()).convert("RGB")
 
 
-def _paste(cutout: Image.Image, photo: Image.Image, place: str, chance: random.Random) -> list[int]:
-    column, scale = WIDTH // len(PLACES), chance.uniform(0.75, 1)
+def _paste(cutout: Image.Image, photo: Image.Image, place: str, rng: random.Random) -> list[int]:
+    """Paste a cutout at random within a third of the photo, and return its box as x, y, width, height."""
+    column = WIDTH // len(PLACES)
+    scale = rng.uniform(0.75, 1)
     cutout = ImageOps.contain(cutout, (round(column * scale), round(HEIGHT * scale)))
-    x = PLACES.index(place) * column + chance.randint(0, column - cutout.width)
-    y = chance.randint(0, HEIGHT - cutout.height)
+    x = PLACES.index(place) * column + rng.randint(0, column - cutout.width)
+    y = rng.randint(0, HEIGHT - cutout.height)
     photo.paste(cutout, (x, y))
     return [x, y, *cutout.size]
 
 
-def _phrase(thing: Cutout, place: str, chance: random.Random) -> str:
-    name, where = chance.choice(thing.names), "in the middle" if place == "middle" else f"on the {place}"
-    return chance.choice([f"the {name}", f"{place} {name}", f"the {name} {where}"])
+def _phrase(cutout: Cutout, place: str, rng: random.Random) -> str:
+    name = rng.choice(cutout.names)
+    where = "in the middle" if place == "middle" else f"on the {place}"
+    return rng.choice([f"the {name}", f"{place} {name}", f"the {name} {where}"])

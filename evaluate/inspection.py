@@ -1,4 +1,4 @@
-"""The `inspect` command."""
+"""The `inspect` command, which describes a cache, a run or an annotation file."""
 
 from pathlib import Path
 from typing import Any
@@ -21,27 +21,28 @@ PIECE = 10_000  # rows at a time; each is compared with all K anchors
 
 
 def inspect(path: PathLike, *, verify: bool = False) -> dict[str, Any]:
-    """What a cache, a run or an annotation file holds. `verify` also reads every shard, or all files of a run."""
+    """Describe what a cache, a run or an annotation file holds. `verify` also checks every file of a cache or a run."""
     if is_url(path) or Manifest.is_in(path):
-        return _cache(path, verify)
+        return _describe_cache(path, verify)
     path = Path(path)
     if path.is_dir():
         from arca.train.runs import RunRecord  # loads torch, which caches and annotation files are spared
 
         if RunRecord.is_in(path):
-            return _run(path, verify)
+            return _describe_run(path, verify)
     if not path.exists():
         raise ArcaError(f"{path} does not exist.")
     try:
         files = files_at(path)
     except NoDatasetError as error:
         raise ArcaError(f"{path} is no cache, run or annotation file, and no data set's folder.") from error
-    return _annotations(files) | ({"verified": True} if verify else {})  # reading checks every row
+    return _describe_annotations(files) | ({"verified": True} if verify else {})  # reading checks every row
 
 
-def _cache(path: PathLike, verify: bool) -> dict[str, Any]:
+def _describe_cache(path: PathLike, verify: bool) -> dict[str, Any]:
     manifest = Manifest.read(path)
-    shards, folder = manifest.shards(), ShardFolder(path, manifest.store)
+    shards = manifest.shards()
+    folder = ShardFolder(path, manifest.store)
     if verify and (damaged := [f"{folder.cache}/{shard.path}" for shard in shards if not folder.is_intact(shard)]):
         raise ArcaError(f"Some shards are missing or damaged. extract-features recomputes them.{listing(damaged)}")
     return {
@@ -61,31 +62,31 @@ def _cache(path: PathLike, verify: bool) -> dict[str, Any]:
 
 
 def _cached_splits(cache: Cache) -> dict[str, Any]:
+    """Count each split's rows, and compute its recall@K where it has boxes."""
     rows = cache.expressions
     warn_of_cuts(rows, cache.settings.text.max_tokens, cache.path)
     photos, photo_of_row = cache.photos_of(rows)
-    anchors_xyxy, pieces = (
-        cache.stored_anchors(photos.ids).boxes_xyxy,
-        np.array_split(np.arange(len(rows)), 1 + len(rows) // PIECE),
-    )
+    anchors_xyxy = cache.stored_anchors(photos.ids).boxes_xyxy
+    pieces = np.array_split(np.arange(len(rows)), 1 + len(rows) // PIECE)
     reachable = np.concatenate([covered(anchors_xyxy[photo_of_row[some]], rows.boxes_xyxy[some]) for some in pieces])
-    splits = _counts(rows.splits, rows.photos, rows.has_phrase, rows.has_true_box)
+    splits = _count_by_split(rows.splits, rows.photos, rows.has_phrase, rows.has_true_box)
     for split, counts in splits.items():
-        counts["recall_at_k"] = (
-            percent(reachable[(rows.splits == split) & rows.has_true_box]) if counts["boxes"] else None
-        )
+        scored = (rows.splits == split) & rows.has_true_box
+        counts["recall_at_k"] = percent(reachable[scored]) if scored.any() else None
     return splits
 
 
-def _annotations(files: list[Path]) -> dict[str, Any]:
+def _describe_annotations(files: list[Path]) -> dict[str, Any]:
     rows = read_annotations(files)
     has_box = np.array([row.bbox is not None and row.score is None for row in rows])
     splits, photos = strings(row.split for row in rows), strings(row.image for row in rows)
-    counts = _counts(splits, photos, np.ones(len(rows), bool), has_box)
+    counts = _count_by_split(splits, photos, np.ones(len(rows), bool), has_box)
     return {"kind": "annotations", "datasets": list(dict.fromkeys(row.dataset for row in rows)), "splits": counts}
 
 
-def _counts(splits: np.ndarray, photos: np.ndarray, has_phrase: np.ndarray, has_box: np.ndarray) -> dict[str, Any]:
+def _count_by_split(
+    splits: np.ndarray, photos: np.ndarray, has_phrase: np.ndarray, has_box: np.ndarray
+) -> dict[str, Any]:
     counts = {}
     for split in dict.fromkeys(splits.tolist()):
         rows = splits == split
@@ -97,24 +98,18 @@ def _counts(splits: np.ndarray, photos: np.ndarray, has_phrase: np.ndarray, has_
     return counts
 
 
-def _run(path: Path, verify: bool) -> dict[str, Any]:
+def _describe_run(path: Path, verify: bool) -> dict[str, Any]:
     from arca.extract.models import verify_models
     from arca.train.runs import METRICS, WITHIN_RUN, Run
 
     run = Run(path)
     if verify:
-        run.weights()
+        run.weights()  # Reading these two checks them.
         run.train_photos()
         if (path / METRICS).is_file() and len(run.metrics()) != run.record.recipe.epochs:
             raise ArcaError(f"{path / METRICS} is cut off. The run works without it.")
         if run.record.features.detector.source.startswith(WITHIN_RUN):  # an export
             verify_models(run.models())
+    status = {"kind": "run", "finished": run.finished, "verified": verify, "max_words": run.record.max_words or None}
     record = run.record.model_dump(mode="json", exclude={"vocabulary", "widths"})
-    return {
-        "kind": "run",
-        "finished": run.finished,
-        "verified": verify,
-        "max_words": run.record.max_words or None,
-        **record,
-        "metrics": run.metrics(),
-    }
+    return status | record | {"metrics": run.metrics()}

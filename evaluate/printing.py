@@ -1,4 +1,4 @@
-"""Results as tables for the terminal."""
+"""Printing the commands' results as tables. Each function takes what its command's `--json` would print."""
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
@@ -10,6 +10,12 @@ from rich.table import Table
 
 from arca.cache.errors import printable
 from arca.evaluate.scoring.metrics import describe_unchanged
+
+BY_DETECTOR = {
+    True: ". The detector was trained on them, as part of COCO",
+    False: ". The detector saw none, if this is the official split",
+    None: "",
+}
 
 
 def print_scores(scores: Mapping[str, Any]) -> None:
@@ -29,16 +35,12 @@ def print_scores(scores: Mapping[str, Any]) -> None:
 
 
 def _print_exposure(scores: Mapping[str, Any]) -> None:
+    """Print who had seen each split's photos before, and whether the run was trained on boxes."""
     for split, seen in scores["splits"].items():
-        by_detector = {
-            True: ". The detector was trained on them, as part of COCO",
-            False: ". The detector saw none, if this is the official split",
-            None: "",
-        }
         near = f", counting {seen['near_duplicates']:,} near-duplicates" if seen["near_duplicates"] else ""
         _print_line(
             f"{split}: the run was trained on {seen['photos_trained_on']:,} of its {seen['photos']:,} photos{near}"
-            f"{by_detector[seen['detector_trained_on_photos']]}."
+            f"{BY_DETECTOR[seen['detector_trained_on_photos']]}."
         )
         if seen["near_duplicates"] is None:
             _print_line(f"{split}: to count near-duplicates too, run extract-features again, with the train rows.")
@@ -51,15 +53,16 @@ def _print_exposure(scores: Mapping[str, Any]) -> None:
 def print_predictions(predictions: Sequence[Mapping[str, Any]]) -> None:
     rows = []
     for each in predictions:
-        for rank, thing in enumerate([each, *each["alternatives"]]):
-            rows.append(["" if rank else each["text"], thing["class_name"], *thing["bbox"], f"{thing['score']:.2f}"])
+        for rank, found in enumerate([each, *each["alternatives"]]):
+            rows.append(["" if rank else each["text"], found["class_name"], *found["bbox"], f"{found['score']:.2f}"])
     _print_table(["phrase", "class"], ["x", "y", "w", "h", "score"], rows)
 
 
 def print_sweep(result: Mapping[str, Any]) -> None:
-    from arca.evaluate.sweeps.summaries import as_text  # loads torch
+    from arca.evaluate.sweeps.results import as_text  # loads torch
 
-    keys, metrics, rows = result["varied"], result["metrics"], []
+    keys, metrics = result["varied"], result["metrics"]
+    rows = []
     for row in result["settings"]:
         values = [as_text(row["values"][key]) for key in keys]
         labels = [f"{value:.3g}" if isinstance(value, float) else value for value in values]
@@ -67,8 +70,6 @@ def print_sweep(result: Mapping[str, Any]) -> None:
         rows.append([*labels, *(_with_spread(row.get(metric)) for metric in metrics), row["seeds"], note])
     _print_table(keys, [*metrics, "seeds", ""], rows)
     _print_line(f"Ranked by {result['ranked_by']}. The spread is the standard deviation over seeds.")
-    if result["unchanged"]:
-        _print_line(describe_unchanged("val", result["unchanged"]))
     if splits := result.get("splits"):
         _print_table(["data set", "split"], ["accuracy"], ([r["dataset"], r["split"], _with_spread(r)] for r in splits))
 
@@ -84,11 +85,11 @@ def print_inspection(found: Mapping[str, Any]) -> None:
     if features := found.get("features"):
         experts = [("expert", expert) for expert in features["experts"]]
         for role, model in [("detector", features["detector"]), *experts, ("words", features["text"])]:
-            facts[f"{role} {model['name']}"] = _assignments(model, hidden={"name", "family", "classes"})
+            facts[f"{role} {model['name']}"] = _as_assignments(model, hidden={"name", "family", "classes"})
     if "recipe" in found:
-        facts["recipe"] = _assignments(found["recipe"])
+        facts["recipe"] = _as_assignments(found["recipe"])
     if metrics := found.get("metrics"):
-        facts["last epoch"] = _assignments({name: round(value, 3) for name, value in metrics[-1].items()})
+        facts["last epoch"] = _as_assignments({name: round(value, 3) for name, value in metrics[-1].items()})
     grid = Table.grid(padding=(0, 2))
     grid.add_column(style="bold")
     grid.add_column(overflow="fold")
@@ -100,7 +101,8 @@ def print_inspection(found: Mapping[str, Any]) -> None:
         _print_table(["split"], figures, ([split, *counts.values()] for split, counts in splits.items()))
 
 
-def _assignments(settings: Mapping[str, Any], hidden: Iterable[str] = ()) -> str:
+def _as_assignments(settings: Mapping[str, Any], hidden: Iterable[str] = ()) -> str:
+    """Spell settings as KEY=VALUE pairs on one line."""
     shown = {key: value for key, value in settings.items() if key not in hidden}
     return " ".join(f"{key}={_setting(key, value)}" for key, value in shown.items())
 
@@ -112,6 +114,7 @@ def _setting(key: str, value: Any) -> str:
 
 
 def _print_table(labels: Sequence[str], figures: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
+    """Print a table whose `labels` columns are aligned left, and whose `figures` columns right."""
     table = Table(box=box.SIMPLE_HEAD, collapse_padding=True)
     for name in [*labels, *figures]:
         table.add_column(printable(name), justify="left" if name in labels else "right", overflow="fold")

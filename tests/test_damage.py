@@ -43,7 +43,7 @@ def test_damage_in_the_middle_of_a_streaming_fit_stops_it(project, monkeypatch, 
     def spoil(run, model, epoch):
         stored = cache.stored_expert(cache.settings.experts[0], cache.photos.ids[:1]).features
         with (project.cache / stored.files[0]).open("r+b") as file:
-            file.seek(stored.places[0, 1])
+            file.seek(stored.locations[0, 1])
             file.write(b"\x01\x02")
 
     monkeypatch.setenv("ARCA_FEATURES_MB", "0")

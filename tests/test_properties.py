@@ -13,8 +13,7 @@ from hypothesis.extra.numpy import array_shapes, arrays
 
 from arca.cache import ArcaError
 from arca.cache.boxes import fit_into_photo, overlaps, xywh_to_xyxy, xyxy_to_xywh
-from arca.cache.shards import ShardFolder
-from arca.cache.stored_arrays import index_shards
+from arca.cache.shards import ShardFolder, index_shards
 from arca.cache.tables import AnchorFeatures, strings
 from arca.extract.annotations import read_annotations
 

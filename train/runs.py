@@ -18,8 +18,8 @@ from torch import Tensor
 from arca.cache import Cache
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike, digest, file_digest, is_url, local_path, publish
-from arca.cache.folder_records import FolderRecord
 from arca.cache.folders import DiskFolder
+from arca.cache.manifest import FolderRecord
 from arca.cache.records import differences, parse_json
 from arca.cache.settings import FeatureSettings, ModelSettings
 from arca.cache.tables import Expressions, Photos, unknown_fingerprints

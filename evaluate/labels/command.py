@@ -1,18 +1,16 @@
-"""The `label` command."""
+"""The `label` command, which writes a cache's rows with the boxes that a run predicts."""
 
 import logging
 from collections.abc import Sequence
 from pathlib import Path
 
 from arca.cache import ArcaError
-from arca.cache.boxes import xyxy_to_xywh
 from arca.cache.files import PathLike, local_path
-from arca.evaluate.labels.formats import WRITERS, choose_format, require_replaceable
-from arca.evaluate.prediction.on_cache import examples_for, require_use_for_images
+from arca.evaluate.evaluator import Evaluator, open_run
+from arca.evaluate.labels.formats import WRITERS, choose_format, require_replaceable, to_label
+from arca.evaluate.prediction.results import to_groundings
 from arca.extract.annotations.corrections import seal
 from arca.extract.runtime.devices import pick_device
-from arca.train.model.interface import ground
-from arca.train.runs import Run
 
 logger = logging.getLogger(__name__)
 
@@ -33,29 +31,23 @@ def label(
     `file_format` is jsonl, json, csv or coco. By default it follows the ending of `out`, and a .zip is COCO for CVAT.
     `images` is for a fine-tuned run, if the photos are not where they were during its fit.
     """
-    out, where, fitted = local_path(out), pick_device(device), Run(run)
+    out = local_path(out)
+    torch_device = pick_device(device)
     write = WRITERS[choose_format(out, file_format)]
     require_replaceable(out)
-    require_use_for_images(fitted, images)
-    model, source = fitted.load_model(where, extension), fitted.open_cache(cache)
-    rows = source.select(splits)
-    if not (rows := rows.take(rows.has_phrase)):
-        raise ArcaError(
-            f"{source.path} has no phrases on readable photos to label. Run extract-features with an annotation file."
-        )
-    fitted.warn_of_cuts(source, rows)
-    predictions = ground(model, examples_for(fitted.record, source, rows, where, images))
-    columns = {
-        "image": source.photos.names[rows.photos].tolist(),
-        "text": rows.texts.tolist(),
-        "bbox": xyxy_to_xywh(predictions.boxes_xyxy).tolist(),
-        "split": rows.splits.tolist(),
-        "dataset": rows.datasets.tolist(),
-        "score": predictions.scores[:, 0].tolist(),
-    }
-    labelled = (dict(zip(columns, values, strict=True)) for values in zip(*columns.values(), strict=True))
-    sizes = dict(zip(source.photos.names.tolist(), source.photos.sizes.tolist(), strict=True))
-    write(out.resolve(), list(labelled), sizes)
+    loaded_run, model, loaded_cache = open_run(run, cache, images, extension, torch_device)
+    rows = loaded_cache.select(splits)
+    rows = rows.take(rows.has_phrase)
+    if not rows:
+        remedy = "Run extract-features with an annotation file."
+        raise ArcaError(f"{loaded_cache.path} has no phrases on readable photos to label. {remedy}")
+    loaded_run.warn_of_cuts(loaded_cache, rows)
+    predictions = Evaluator(loaded_run.record, loaded_cache, rows, torch_device, images).predict(model)
+    classes = loaded_cache.settings.detector.classes
+    groundings = to_groundings(predictions, rows.texts, rows.subject_spans, classes, alternatives=False)
+    photos = loaded_cache.photos
+    labels = list(map(to_label, groundings, photos.names[rows.photos], rows.splits, rows.datasets))
+    write(out.resolve(), labels, dict(zip(photos.names.tolist(), photos.sizes.tolist(), strict=True)))
     seal(out)
     logger.info(f"Labelled {len(rows):,} phrases.")
     return out

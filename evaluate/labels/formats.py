@@ -1,19 +1,27 @@
-"""The formats in which `label` writes its rows."""
+"""The file formats that `label` writes. A new one takes a function, and entries in the two tables below them."""
 
+import csv
 import json
-from collections.abc import Mapping, Sequence
-from io import BytesIO
+from collections.abc import Iterable, Mapping, Sequence
+from io import BytesIO, StringIO
 from pathlib import Path
 from typing import Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from arca.cache.errors import ArcaError, unknown
 from arca.cache.files import publish
-from arca.evaluate.labels.csv_files import write_csv
+from arca.evaluate.prediction.results import Grounding
 from arca.extract.annotations.corrections import ATTRIBUTES, is_unedited
+from arca.extract.annotations.spreadsheets import FORMULA
 
 Label = Mapping[str, Any]  # a row in the project's own format
 Sizes = Mapping[str, Sequence[int]]  # each photo's width and height
+
+
+def to_label(found: Grounding, image: str, split: str, dataset: str) -> Label:
+    """Turn a phrase's `Grounding` into the row that every format writes."""
+    row = {"image": image, "text": found.text, "bbox": found.bbox, "split": split, "dataset": dataset}
+    return row | {"score": found.score}
 
 
 def write_json_lines(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
@@ -30,7 +38,7 @@ def write_table(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
 
 
 def write_coco(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
-    """One category, with the phrase among each box's `attributes`, where CVAT and FiftyOne both look."""
+    """Write COCO with one category. Each box has its phrase among its `attributes`, where CVAT and FiftyOne look."""
     ids = {name: number for number, name in enumerate(dict.fromkeys(row["image"] for row in labels), 1)}
     images = [{"id": ids[name], "file_name": name, "width": sizes[name][0], "height": sizes[name][1]} for name in ids]
     annotations = [
@@ -45,8 +53,21 @@ def write_coco(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
     publish(path, _zipped(json.dumps(content)) if path.suffix.lower() == ".zip" else json.dumps(content))
 
 
+def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
+    """Write rows as CSV that is safe to open in a spreadsheet."""
+    csv.writer(content := StringIO()).writerows(map(_escape_formula, row) for row in rows)
+    # Excel takes a file for UTF-8 only if it begins with a byte order mark. ASCII needs none.
+    text = content.getvalue()
+    publish(path, text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+
+
+def _escape_formula(cell: Any) -> Any:
+    """Put an apostrophe before text that a spreadsheet would run as a formula."""
+    return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
+
+
 def _zipped(coco: str) -> bytes:
-    """In the layout that CVAT and datumaro import."""
+    """Pack a COCO file in the ZIP layout that CVAT and datumaro import."""
     with ZipFile(content := BytesIO(), "w", ZIP_DEFLATED) as archive:
         archive.writestr("annotations/instances_default.json", coco)
         archive.mkdir("images/default")  # datumaro insists on the photos' folder, though it may be empty
@@ -65,19 +86,22 @@ OTHER_PROGRAMS_SUFFIXES = {".gz", ".html", ".ods", ".parquet", ".pdf", ".tsv", "
 
 
 def choose_format(path: Path, name: str | None) -> str:
-    """A file must be what its name says, or the next program will refuse or misread it."""
+    """Return the format that was named, or else the one that the path's ending implies.
+
+    The two must agree, or the next program would refuse or misread the file.
+    """
     if name and name not in WRITERS:
         raise unknown("format", name, WRITERS)
     suffix = path.suffix.lower()
-    fitting = FORMATS_BY_SUFFIX.get(suffix, (name,) if name and suffix not in OTHER_PROGRAMS_SUFFIXES else ())
-    if not fitting:
+    allowed = FORMATS_BY_SUFFIX.get(suffix, (name,) if name and suffix not in OTHER_PROGRAMS_SUFFIXES else ())
+    if not allowed:
         raise ArcaError(f"label writes no {suffix} files. End --out in .jsonl, .json, .zip or, for Excel, .csv.")
-    if name and name not in fitting:
+    if name and name not in allowed:
         raise ArcaError(f"{path} is no name for a {name.upper()} file.")
-    return name or fitting[0]
+    return name or allowed[0]
 
 
 def require_replaceable(path: Path) -> None:
-    """Earlier predictions can be made again. Anything else may be someone's annotations, or their corrections."""
+    """Refuse to overwrite anything but untouched predictions, as it may be someone's annotations."""
     if path.exists() and not is_unedited(path) and (path.is_dir() or path.stat().st_size):
         raise ArcaError(f"{path} exists, and is not a file of predictions as `label` left it. Choose another --out.")

@@ -1,1 +1,1 @@
-"""A run's answers to phrases, on new photos or on a cache, and their drawing and export."""
+"""Predicting on new photos: `Grounder`, its result type, drawings, and the export of a run."""

@@ -1,8 +1,7 @@
-"""The `predict` command."""
+"""The `predict` command, which finds what phrases refer to in one photo."""
 
 import logging
 from collections.abc import Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -25,13 +24,17 @@ def predict(
     extension: PathLike | None = None,
     device: str | None = None,
 ) -> list[dict[str, Any]]:
-    """For each phrase, a `Grounding`'s fields, with `top` - 1 alternatives. For many photos, keep a `Grounder`."""
+    """Find each phrase in a photo, and return what `predict --json` prints.
+
+    Each phrase gets its best box and `top` - 1 alternatives. This loads the models at every call, so keep a `Grounder`
+    for many photos.
+    """
     phrases = [phrases] if isinstance(phrases, str) else phrases
     if top < 1:
         raise ArcaError(f"--top should be at least 1, not {top}.")
     require_words(phrases)
-    with reading(photo), Path(photo).open("rb") as file, opened(file):  # before the models load
-        pass
+    with reading(photo), Path(photo).open("rb") as file, opened(file):
+        pass  # A photo that cannot be read is refused before the models load.
     if draw_to:
         require_drawable(Path(draw_to), Path(photo))
     grounder = Grounder(run, extension=extension, device=device)
@@ -41,8 +44,4 @@ def predict(
         logger.warning(f"--top is {top}, but this run gives at most {most} for a phrase.")
     if draw_to:
         save_drawing(draw(encoded, groundings, top), Path(draw_to))
-    return [
-        {"text": each.text, **asdict(each), "subject": each.subject}
-        | {"alternatives": [asdict(thing) for thing in each.alternatives[: top - 1]]}
-        for each in groundings
-    ]
+    return [grounding.to_json(top) for grounding in groundings]

@@ -1,4 +1,7 @@
-"""A run on new photos and phrases. Both go through extraction's own code, so it picks the boxes that `label` would."""
+"""`Grounder`, which applies a run to new photos and phrases.
+
+Both go through extraction's own code, so it picks the boxes that `label` would pick from a cache.
+"""
 
 import logging
 import os
@@ -13,12 +16,11 @@ import numpy as np
 from PIL import Image, ImageFile
 
 from arca.cache import ArcaError
-from arca.cache.boxes import xyxy_to_xywh
 from arca.cache.files import PathLike, digest
 from arca.cache.settings import ANCHORS, FeatureSettings
 from arca.cache.tables import AnchorFeatures, Anchors, Photos, TokenStates, Words, strings, unknown_fingerprints
 from arca.evaluate.prediction.export import PARSER_FOLDER
-from arca.evaluate.prediction.results import Grounding, Thing
+from arca.evaluate.prediction.results import Grounding, to_groundings
 from arca.extract.annotations.rows import LONGEST_TEXT
 from arca.extract.jobs.encoder import PhotoEncoder
 from arca.extract.models import naming_all_missing
@@ -27,7 +29,7 @@ from arca.extract.runtime.devices import pick_device
 from arca.extract.runtime.machine import Cores
 from arca.extract.text import vectors
 from arca.extract.text.spans import SubjectFinder
-from arca.extract.text.tokens import WORD, character_span, split_words, tokenize
+from arca.extract.text.tokens import WORD, split_words, tokenize
 from arca.train.data.examples import EncodedRows
 from arca.train.model.interface import ground
 from arca.train.runs import Run
@@ -35,16 +37,16 @@ from arca.train.runs import Run
 logger = logging.getLogger(__name__)
 
 UNNAMED = "The image"
-PILLOW_TURN = threading.Lock()  # threads may share an image, and Pillow decodes it on first use
+PILLOW_LOCK = threading.Lock()  # threads may share an image, and Pillow decodes it on first use
 
 
 @dataclass(frozen=True)
 class EncodedPhoto:
-    """What the frozen models saw. It stands in for the photo."""
+    """A photo with the frozen models' features for it. A `Grounder` takes it in place of the photo."""
 
     image: Image.Image  # as displayed; of a large JPEG, a smaller copy
     size: tuple[int, int]  # the photo's own width and height
-    entry: Photos
+    entry: Photos  # the one row that a cache would hold for it
     anchors: Anchors | None  # None for a fine-tuned run, which has no frozen models
     experts: Sequence[AnchorFeatures]
     features: FeatureSettings
@@ -54,26 +56,34 @@ Photo = PathLike | Image.Image | np.ndarray | EncodedPhoto
 
 
 class Grounder:
-    """Loads a run and its frozen models once. Call it with a photo, and a phrase or several. Threads may share it."""
+    """A run with its frozen models, loaded once, that finds what phrases refer to in photos.
+
+    Call it with a photo and a phrase for a `Grounding`, or with a list of phrases for a list. Threads may share it.
+    """
 
     def __init__(self, run: PathLike, *, extension: PathLike | None = None, device: str | None = None) -> None:
-        fitted, self.device = Run(run), pick_device(device)
-        self.features, self._method = fitted.models(), fitted.record.method
+        loaded_run = Run(run)
+        self.device = pick_device(device)
+        self.features = loaded_run.models()
+        self._record = loaded_run.record
+        self._method = loaded_run.record.method
         self._keys = [ANCHORS, *(each.key for each in self.features.experts)]
-        parser, where = fitted.path / PARSER_FOLDER, (str(self.device), Cores.for_one_photo())
+        parser = loaded_run.path / PARSER_FOLDER
+        self._encoder = None
         with naming_all_missing(self.features):
-            self.model = fitted.load_model(self.device, extension)
+            self.model = loaded_run.load_model(self.device, extension)
             self._subjects = SubjectFinder(self.features.text.spans, parser if parser.is_dir() else None)
             self._words = vectors.REGISTRY.load(self.features.text)
-            self._encoder = None if self._method.fine_tunes else PhotoEncoder(self.features, [self._keys], *where)
+            if not self._method.fine_tunes:
+                self._encoder = PhotoEncoder(self.features, [self._keys], str(self.device), Cores.for_one_photo())
         self._language = None
         if self._method.reads_states:
             from arca.extract.text.language_model import LanguageModel  # transformers takes seconds to load
 
             self._language = LanguageModel(self.features.text, self.device)
-        self._vocabulary, self._max_words = fitted.record.vocabulary, fitted.record.max_words
         self._long_side = max(self._method.photo_side or self.features.detector.size, DECODED_SIDE)
-        self._of_thread, self._parser_turn = threading.local(), threading.Lock()
+        self._per_thread = threading.local()
+        self._parser_lock = threading.Lock()
 
     @overload
     def __call__(self, photo: Photo, phrases: str) -> Grounding: ...  # type: ignore[overload-overlap]
@@ -82,15 +92,19 @@ class Grounder:
     def __call__(self, photo: Photo, phrases: str | Sequence[str]) -> Grounding | list[Grounding]:
         if isinstance(phrases, str):
             return self(photo, [phrases])[0]
-        require_words(phrases := list(phrases))
+        phrases = list(phrases)
+        require_words(phrases)
+        limit = self._record.max_words
         for text in phrases:
-            if 0 < self._max_words < len(words := split_words(text)):
-                unread = " ".join(words[self._max_words :])
-                logger.warning(f"A phrase is cut, as this run reads only {self._max_words} words. It ignores: {unread}")
+            if limit and (unread := " ".join(split_words(text)[limit:])):
+                logger.warning(f"A phrase is cut, as this run reads only {limit} words. It ignores: {unread}")
         return self._ground(self.encode(photo), phrases) if phrases else []
 
     def encode(self, photo: Photo) -> EncodedPhoto:
-        """The slow part. Each thread's last photo is remembered by its content, so few callers need this."""
+        """Run the frozen vision models on a photo, which is the slow part of a call.
+
+        Each thread's last photo is remembered by its content, so few callers need this.
+        """
         if not isinstance(photo, str | os.PathLike | Image.Image | np.ndarray | EncodedPhoto):
             raise ArcaError(f"A photo should be a path, a PIL image or an array, not {type(photo).__name__}.")
         if isinstance(photo, EncodedPhoto):
@@ -103,7 +117,7 @@ class Grounder:
             with reading(photo):
                 content = Path(photo).read_bytes()
             return self._encode_file(str(photo), content)
-        with PILLOW_TURN, reading(UNNAMED):
+        with PILLOW_LOCK, reading(UNNAMED):
             source = _unread_file(photo) or as_displayed(photo)
         return self._encode_file(UNNAMED, source) if isinstance(source, bytes) else self._encode_pixels(source)
 
@@ -116,42 +130,28 @@ class Grounder:
         return self._encode(UNNAMED, digest([str(image.size), image.tobytes()]), lambda: Decoded(image, image.size, ""))
 
     def _encode(self, name: str, photo_id: str, decoded: Callable[[], Decoded]) -> EncodedPhoto:
-        last: EncodedPhoto | None = getattr(self._of_thread, "last", None)
+        """Decode and encode a photo, unless it is this thread's last one."""
+        last: EncodedPhoto | None = getattr(self._per_thread, "last", None)
         if last and last.entry.ids[0] == photo_id:
             return last
         with reading(name):
             image, size, _ = decoded()
-        photos = Photos(
-            strings([ascii(name)]), strings([photo_id]), np.array([size]), np.zeros((1, 0)), unknown_fingerprints(1)
-        )
+        names, ids = strings([ascii(name)]), strings([photo_id])
+        photos = Photos(names, ids, np.array([size]), stamps=np.zeros((1, 0)), fingerprints=unknown_fingerprints(1))
         tables = self._encoder(self._keys, photos, [image]) if self._encoder else {}
         anchors = tables.pop(ANCHORS, None)
         assert anchors is None or isinstance(anchors, Anchors)
-        self._of_thread.last = encoded = EncodedPhoto(
-            image, size, photos, anchors, list(tables.values()), self.features
-        )
-        return encoded
+        self._per_thread.last = EncodedPhoto(image, size, photos, anchors, list(tables.values()), self.features)
+        return self._per_thread.last
 
     def _ground(self, photo: EncodedPhoto, texts: Sequence[str]) -> list[Grounding]:
-        examples = self._method.examples(self._with_phrases(photo, texts), self._vocabulary, self.device)
-        found, groundings = ground(self.model, examples), []
-        boxes, scores = xyxy_to_xywh(found.candidates_xyxy).tolist(), found.scores.tolist()
-        for row, text in enumerate(texts):
-            names = found.class_names(row, self.features.detector.classes)
-            things, partner = list(map(Thing, map(tuple, boxes[row]), scores[row], names)), found.partner(row)
-            grounding = Grounding(
-                **vars(things[0]),
-                text=text,
-                subject_span=character_span(text, *examples.subject_spans[row]),
-                related=None if partner is None else things[partner],
-                alternatives=tuple(things[1:]),
-            )
-            groundings.append(grounding)
-        return groundings
+        examples = self._method.examples(self._encode_phrases(photo, texts), self._record.vocabulary, self.device)
+        predictions = ground(self.model, examples)
+        return list(to_groundings(predictions, texts, examples.subject_spans, self.features.detector.classes))
 
-    def _with_phrases(self, photo: EncodedPhoto, texts: Sequence[str]) -> EncodedRows:
+    def _encode_phrases(self, photo: EncodedPhoto, texts: Sequence[str]) -> EncodedRows:
         phrases = tokenize(texts, self.features.text.max_tokens)
-        with self._parser_turn:
+        with self._parser_lock:
             subject_spans = self._subjects(phrases.phrases)
         return EncodedRows(
             texts=strings(texts),
@@ -172,6 +172,7 @@ class Grounder:
 
 
 def require_words(phrases: Sequence[str]) -> None:
+    """Refuse a phrase that has no word, is too long, or is not valid text."""
     for text in phrases:
         if isinstance(text, str) and (len(text) > LONGEST_TEXT or "\0" in text):
             raise ArcaError(f"The phrase {text[:30]!r} has a NUL, or more than {LONGEST_TEXT:,} characters.")
@@ -182,13 +183,16 @@ def require_words(phrases: Sequence[str]) -> None:
 
 
 def _unread_file(image: Image.Image) -> bytes | None:
-    """The file of an image that is just as `Image.open` gave it. Decoded here, it equals its path to the last bit."""
+    """Return the file behind an image that is just as `Image.open` gave it, or None for any other image.
+
+    Decoding that file here gives exactly the pixels that its path would give.
+    """
     if not (isinstance(image, ImageFile.ImageFile) and image.tile and image.fp) or image.tell() or image.decoderconfig:
         return None
-    place = image.fp.tell()
+    position = image.fp.tell()
     image.fp.seek(0)
     content = image.fp.read()
-    image.fp.seek(place)
+    image.fp.seek(position)
     return content
 
 

@@ -1,4 +1,4 @@
-"""The report's pictures, as data URIs."""
+"""The report's pictures: thumbnails, training curves, and crops that show what each prototype stands for."""
 
 import base64
 from collections.abc import Mapping, Sequence
@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 from tqdm import tqdm
 
 from arca.cache.tables import Photos
-from arca.evaluate.reports.verdicts import Judged
+from arca.evaluate.reports.verdicts import EvaluatedRun
 from arca.extract.photos.decoding import load_unchanged, require_present
 from arca.train.runs import Metrics
 
@@ -22,6 +22,7 @@ CROPS, CROP_SIDE, MOST_PROTOTYPES = 6, 72, 100
 
 
 def thumbnails(photos: Photos, folder: Path) -> list[bytes]:
+    """Make a small JPEG of each photo."""
     require_present(photos, folder)
     side = int(np.clip((AREA_BUDGET / len(photos)) ** 0.5, SMALLEST, LARGEST))
 
@@ -39,6 +40,7 @@ def data_uri(content: bytes, kind: str = "jpeg") -> str:
 
 
 def training_curves(histories: Mapping[str, Sequence[Metrics]]) -> str | None:
+    """Plot each named run's loss and val accuracy by epoch, as a data URI. It is None without metrics."""
     from matplotlib.figure import Figure
     from matplotlib.ticker import MaxNLocator
 
@@ -64,22 +66,27 @@ def training_curves(histories: Mapping[str, Sequence[Metrics]]) -> str | None:
     return data_uri(content.getvalue(), "svg+xml")
 
 
-def prototype_strips(judged: Judged, sizes: np.ndarray, jpegs: Mapping[int, bytes]) -> list[dict[str, Any]]:
-    """For the most used prototypes, the anchors that give them most weight, each from another photo of `jpegs`."""
+def prototype_strips(run: EvaluatedRun, sizes: np.ndarray, jpegs: Mapping[int, bytes]) -> list[dict[str, Any]]:
+    """Make a strip of crops for each of the most used attribute prototypes.
+
+    The crops show the confident anchors that give the prototype most weight, each from another photo of `jpegs`.
+    """
     photos = np.array(list(jpegs))
-    weights = judged.model.prototype_weights(judged.examples, photos)
-    if weights is None or not judged.anchors:
+    weights = run.model.prototype_weights(run.examples, photos)
+    if weights is None or not run.anchors:
         return []
-    fractions = judged.anchors.boxes_xyxy[photos] / np.tile(sizes[photos], 2)[:, None]
-    objectness, areas = judged.anchors.objectness[photos], (fractions[..., 2:] - fractions[..., :2]).prod(2)
+    fractions = run.anchors.boxes_xyxy[photos] / np.tile(sizes[photos], 2)[:, None]
+    objectness = run.anchors.objectness[photos]
+    areas = (fractions[..., 2:] - fractions[..., :2]).prod(2)
     confident = objectness >= 0.7 * objectness.max(1, keepdims=True)
-    worth_a_look = confident & (areas >= min(0.02, np.median(areas[confident])))
-    weights = weights * worth_a_look[..., None]
-    best, anchors, use = weights.max(1), weights.argmax(1), weights.sum((0, 1)) / max(1, worth_a_look.sum())
+    eligible = confident & (areas >= min(0.02, np.median(areas[confident])))
+    weights = weights * eligible[..., None]
+    best, anchors = weights.max(1), weights.argmax(1)  # [P, N]
+    use = weights.sum((0, 1)) / max(1, eligible.sum())
     strips = []
     for prototype in np.argsort(-use)[:MOST_PROTOTYPES].tolist():
         strip = Image.new("RGB", (CROPS * CROP_SIDE, CROP_SIDE), "white")
-        for place, photo in enumerate(np.argsort(-best[:, prototype])[: min(CROPS, worth_a_look.any(1).sum())]):
+        for place, photo in enumerate(np.argsort(-best[:, prototype])[: min(CROPS, eligible.any(1).sum())]):
             image = Image.open(BytesIO(jpegs[photos[photo]]))
             box = fractions[photo, anchors[photo, prototype]] * np.tile(image.size, 2)
             crop = image.crop((*np.floor(box[:2]), *np.ceil(box[2:])))

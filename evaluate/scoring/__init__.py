@@ -1,1 +1,1 @@
-"""Scores against annotated boxes, with what may have flattered them."""
+"""Scoring predictions against annotated boxes, and telling what may have flattered the scores."""

@@ -1,4 +1,4 @@
-"""From a space of settings to its ranked table."""
+"""The `sweep` command, which fits many settings on one cache and ranks them."""
 
 import logging
 from collections.abc import Mapping, Sequence
@@ -12,11 +12,11 @@ from arca.cache import ArcaError, Cache
 from arca.cache.errors import unknown
 from arca.cache.files import PathLike, local_path
 from arca.cache.folders import DiskFolder
-from arca.evaluate.scoring.truth import scorable_rows, warn_of_unchanged
-from arca.evaluate.sweeps import summaries
-from arca.evaluate.sweeps.ranking import TrialResults, on_all_splits, ranked
-from arca.evaluate.sweeps.space import Range, Setting, Space, Variants, check_space, grid, one_at_a_time
-from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Trial, TrialRunner, code_of
+from arca.evaluate.evaluator import scorable_rows
+from arca.evaluate.scoring.caveats import warn_of_unchanged
+from arca.evaluate.sweeps.results import rank_settings, score_all_splits, write_results
+from arca.evaluate.sweeps.space import Setting, Space, Variants, check_space, grid, one_at_a_time
+from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Trial, TrialResults, TrialRunner, code_of
 from arca.evaluate.sweeps.workers import WorkerPool, default_workers
 from arca.extract.runtime.devices import pick_device
 from arca.extract.runtime.ranks import Ranks, collective
@@ -59,49 +59,54 @@ def sweep(
     With `ablate`, one value changes at a time. With `trials`, Optuna draws that many settings, and may take a `Range`.
     Trials that `out` already holds are reused. Returns the table, best first, as `out`/sweep.json has it.
     """
-    ranks, out, space, where = Ranks.joined(), local_path(out), dict(vary or {}), pick_device(device)
-    _check(space, ablate, seeds=seeds, trials=trials, workers=workers)
-    declared = settings_of(load_extension(extension) if extension else None)
-    base = resolve_recipe(recipe, config, settings, declared, epochs=epochs, datasets=datasets)
-    source = Cache(cache)
-    base, rank_by = _ranking(source, base, rank_by)
-    variants = Variants(base, declared, seeds)
-    for setting in one_at_a_time(space) if ablate or trials else grid(space):
+    ranks = Ranks.joined()
+    out = local_path(out)
+    space = dict(vary or {})
+    torch_device = pick_device(device)
+    _check_options(space, ablate, seeds=seeds, trials=trials, workers=workers)
+    extension_settings = settings_of(load_extension(extension) if extension else None)
+    base = resolve_recipe(recipe, config, settings, extension_settings, epochs=epochs, datasets=datasets)
+    loaded_cache = Cache(cache)
+    base, rank_by = _choose_metric(loaded_cache, base, rank_by)
+    variants = Variants(base, extension_settings, seeds)
+    candidates = one_at_a_time(space) if ablate or trials else grid(space)
+    for setting in candidates:
         variants(setting)  # a mistake shows before the first trial
     if "fine_tune" not in space:
         refuse_unread_photos(base, images)
-    if not ablate and (overruled := sorted(space.keys() & {*(settings or ()), *(["epochs"] if epochs else [])})):
+    overruled = sorted(space.keys() & {*(settings or ()), *(["epochs"] if epochs else [])})
+    if overruled and not ablate:
         logger.warning(f"--vary takes the place of the values that were set for {', '.join(overruled)}.")
     if all_splits:
-        scorable_rows(source.expressions, source.path, (), base.datasets)
+        scorable_rows(loaded_cache.expressions, loaded_cache.path, (), base.datasets)
     DiskFolder(out).require_own(MARKER, "a sweep")
     extension, labels, images = (Path(each).resolve() if each else None for each in (extension, labels, images))
-    runner = TrialRunner(source, out.resolve() / "trials", where, rank_by, extension, labels, images)
+    runner = TrialRunner(loaded_cache, out.resolve() / "trials", torch_device, rank_by, extension, labels, images)
     first, _, base_digest = runner.prepare(base)
     first.warn_of_cuts()
     runner = replace(runner, first=first.record, code=code_of(first.record))
-    pool = WorkerPool(ranks, workers or default_workers(where))
-    del first
+    pool = WorkerPool(ranks, workers or default_workers(torch_device))
+    del first  # Its features would otherwise stay in memory beside the trials' own.
     with DiskFolder(out).sole_writer() if ranks.leads else nullcontext():
         if ranks.leads:
             (out / MARKER).touch()
         if ranks.from_leader(runner.code) != runner.code or not (out / MARKER).exists():
             raise ArcaError(f"Rank {ranks.rank} has other code than rank 0, or does not see its folder {out}.")
         if trials:
-            outcomes = _search(runner, space, variants, base_digest, trials, pool)
+            tried = _search(runner, space, variants, base_digest, trials, pool)
         else:
-            outcomes = _try_all(runner, one_at_a_time(space) if ablate else grid(space), variants, pool)
-        result = ranked(outcomes, list(space), variants, rank_by)
-        result["unchanged"] = warn_of_unchanged(source, val_rows(source, base))
+            tried = _try_all(runner, candidates, variants, pool)
+        result = rank_settings(tried, list(space), variants, rank_by)
+        result["unchanged"] = warn_of_unchanged(loaded_cache, val_rows(loaded_cache, base))
         best = result["settings"][0]
         if all_splits and ranks.leads:
-            result["splits"] = on_all_splits(best, runner)
+            result["splits"] = score_all_splits(best, runner, base.datasets)
         if ranks.leads:
-            summaries.write_results(out, result, variants(best["changes"])[0])
+            write_results(out, result, variants(best["changes"])[0])
     return result
 
 
-def _check(space: Space, ablate: bool, **counts: int | None) -> None:
+def _check_options(space: Space, ablate: bool, **counts: int | None) -> None:
     for name, count in counts.items():
         if count is not None and count < 1:
             raise ArcaError(f"--{name} should be at least 1, not {count}.")
@@ -112,7 +117,8 @@ def _check(space: Space, ablate: bool, **counts: int | None) -> None:
     check_space(space, searching=bool(counts["trials"]))
 
 
-def _ranking(cache: Cache, recipe: AnyRecipe, rank_by: str | None) -> tuple[AnyRecipe, str]:
+def _choose_metric(cache: Cache, recipe: AnyRecipe, rank_by: str | None) -> tuple[AnyRecipe, str]:
+    """Return the recipe and the metric to rank by. Without a val split, the recipe holds some photos out."""
     if rank_by not in (None, ACCURACY, RETRIEVAL):
         raise unknown("--rank-by", str(rank_by), (ACCURACY, RETRIEVAL))
     val = val_rows(cache, recipe)
@@ -123,10 +129,12 @@ def _ranking(cache: Cache, recipe: AnyRecipe, rank_by: str | None) -> tuple[AnyR
 
 
 def _try_all(runner: TrialRunner, settings: list[Setting], variants: Variants, pool: WorkerPool) -> TrialResults:
+    """Run a trial for each setting and seed. Those that run out of memory get a second try, one at a time."""
     recipes = {recipe.model_dump_json(): recipe for setting in settings for recipe in variants(setting)}
-    finished = pool.do(runner.run, list(recipes.values()), "sweep")
-    if pool.workers > 1 and (starved := [recipe for recipe, trial in finished if trial and trial.out_of_memory]):
-        finished += pool._replace(workers=1).do(runner.run, starved, "again, alone")
+    finished = pool.run_all(runner.run, list(recipes.values()), "sweep")
+    out_of_memory = [recipe for recipe, trial in finished if trial and trial.out_of_memory]
+    if pool.workers > 1 and out_of_memory:
+        finished += pool._replace(workers=1).run_all(runner.run, out_of_memory, "again, alone")
     trials = {recipe.model_dump_json(): trial or Trial(error=DIED) for recipe, trial in finished}
     return [(setting, [trials[recipe.model_dump_json()] for recipe in variants(setting)]) for setting in settings]
 
@@ -134,16 +142,19 @@ def _try_all(runner: TrialRunner, settings: list[Setting], variants: Variants, p
 def _search(
     runner: TrialRunner, space: Space, variants: Variants, base_digest: str, trials: int, pool: WorkerPool
 ) -> TrialResults:
+    """Let Optuna draw and try settings until the study holds that many `trials`."""
     from arca.evaluate.sweeps.search import Search
 
-    ranges = {key: values.low for key, values in space.items() if isinstance(values, Range)}
-    whole_numbers = {key for key, low in ranges.items() if isinstance(variants({key: low})[0].settings()[key], int)}
     # The base recipe's digest leaves out boxes and rows that only some settings read.
     identity = f"{base_digest} {variants.seeds} {runner.cache.manifest.contents}"
-    search = Search(runner, space, whole_numbers, variants, identity)
-    pool.do(search.step, search.remaining(trials) if pool.ranks.leads else [], "search")
-    if pool.workers > 1 and (starved := pool.ranks.from_leader(pool.ranks.leads and search.requeue_starved())):
-        pool._replace(workers=1).do(search.step, range(starved), "again, alone")
-    if len(outcomes := search.outcomes()) < trials:
-        logger.warning(f"{trials - len(outcomes)} trials did not end. {DIED}")
-    return outcomes
+    search = Search(runner, space, variants, identity)
+    leads = pool.ranks.leads
+    if leads:
+        search.requeue()
+    pool.run_all(search.step, range(len(search.results()), trials) if leads else [], "search")
+    if pool.workers > 1 and (requeued := pool.ranks.from_leader(leads and search.requeue(only_out_of_memory=True))):
+        pool._replace(workers=1).run_all(search.step, range(requeued), "again, alone")
+    tried = search.results()
+    if len(tried) < trials:
+        logger.warning(f"{trials - len(tried)} trials did not end. {DIED}")
+    return tried

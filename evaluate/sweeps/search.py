@@ -1,4 +1,7 @@
-"""An Optuna search. Its study is a journal in the sweep's folder, which all workers share and a rerun continues."""
+"""Searching for settings with Optuna.
+
+The study is a journal file in the sweep's folder, which all workers share and a rerun continues.
+"""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,35 +13,32 @@ from filelock import FileLock
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
-from arca.cache import ArcaError
-from arca.cache.errors import StorageError
+from arca.cache.errors import ArcaError, StorageError
 from arca.cache.files import digest
-from arca.evaluate.sweeps.space import Range, Setting, Space, Variants
-from arca.evaluate.sweeps.trials import PrunedError, Trial, TrialRunner
+from arca.evaluate.sweeps.space import Range, Space, Variants
+from arca.evaluate.sweeps.trials import PrunedError, Trial, TrialResults, TrialRunner
 
-STARVED = "out_of_memory"
+OUT_OF_MEMORY = "out_of_memory"
 
 
 @dataclass(frozen=True)
 class Search:
+    """An Optuna study over a space of settings, which any worker can advance by one `step`."""
+
     runner: TrialRunner
     space: Space
-    whole_numbers: set[str]  # the keys whose ranges hold those only
     recipes: Variants
     base_digest: str  # of the code, the data and the settings that are not varied
 
-    def remaining(self, trials: int) -> range:
-        """The numbers of the trials still to run. Those that were cut short or ran out of memory are queued again."""
+    def requeue(self, *, only_out_of_memory: bool = False) -> int:
+        """Queue the trials again that were cut short or ran out of memory, and count them."""
         study = self._study()
-        _requeue(study, study.get_trials(states=[TrialState.RUNNING]))
-        return range(len(self.outcomes()), trials)
-
-    def requeue_starved(self) -> int:
-        """Queue the trials that ran out of memory again, and count them."""
-        study = self._study()
-        starved = [each for each in study.get_trials(states=[TrialState.RUNNING]) if STARVED in each.user_attrs]
-        _requeue(study, starved)
-        return len(starved)
+        unfinished = study.get_trials(states=[TrialState.RUNNING])
+        chosen = [trial for trial in unfinished if OUT_OF_MEMORY in trial.user_attrs or not only_out_of_memory]
+        for trial in chosen:
+            study.tell(trial.number, state=TrialState.FAIL)
+            study.enqueue_trial(trial.params)
+        return len(chosen)
 
     def step(self, number: int) -> None:
         """Draw a setting and try it with each seed. The first seed may be pruned, and the others with it."""
@@ -60,7 +60,7 @@ class Search:
         except ArcaError as error:  # values that are fine alone may not go together
             trials = [Trial(error=str(error))]
         if any(trial.out_of_memory for trial in trials):  # it stays open too
-            asked.set_user_attr(STARVED, [trial.model_dump() for trial in trials])
+            asked.set_user_attr(OUT_OF_MEMORY, [trial.model_dump() for trial in trials])
             return
         asked.set_user_attr("trials", [trial.model_dump() for trial in trials])
         if trials and not any(trial.error for trial in trials):
@@ -68,19 +68,21 @@ class Search:
         else:
             study.tell(asked, state=TrialState.FAIL if trials else TrialState.PRUNED)
 
-    def outcomes(self) -> list[tuple[Setting, list[Trial]]]:
-        """A setting that was pruned has no trials."""
-        outcomes = []
+    def results(self) -> TrialResults:
+        """Return each setting that was drawn, with its trials. One that was pruned has none."""
+        results = []
         for each in self._study().trials:
-            if (key := "trials" if each.state.is_finished() else STARVED) in each.user_attrs:
-                outcomes.append((each.params, list(map(self._found_here, each.user_attrs[key]))))
-        return outcomes
+            key = "trials" if each.state.is_finished() else OUT_OF_MEMORY
+            if key in each.user_attrs:
+                results.append((each.params, list(map(self._relocated, each.user_attrs[key]))))
+        return results
 
-    def _found_here(self, fields: dict[str, Any]) -> Trial:
-        """The sweep's folder may have moved."""
+    def _relocated(self, fields: dict[str, Any]) -> Trial:
+        """Rebuild a trial from the journal, with its run in this sweep's folder, which may have moved."""
         return Trial(**fields | {"run": fields["run"] and str(self.runner.folder / Path(fields["run"]).name)})
 
     def _study(self, seed: int = 0) -> optuna.Study:
+        """Open the study, or create it."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.runner.folder.mkdir(parents=True, exist_ok=True)
         name = digest([self.base_digest, self.runner.rank_by, repr(self.space)])[:16]
@@ -103,12 +105,6 @@ class Search:
         if not isinstance(values, Range):
             return trial.suggest_categorical(key, values)
         log = 0 < 10 * values.low <= values.high
-        if key in self.whole_numbers:
+        if isinstance(self.recipes({key: values.low})[0].settings()[key], int):  # The key takes whole numbers.
             return trial.suggest_int(key, int(values.low), int(values.high), log=log)
         return trial.suggest_float(key, *values, log=log)
-
-
-def _requeue(study: optuna.Study, trials: list[optuna.trial.FrozenTrial]) -> None:
-    for trial in trials:
-        study.tell(trial.number, state=TrialState.FAIL)
-        study.enqueue_trial(trial.params)

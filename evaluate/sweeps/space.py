@@ -1,4 +1,4 @@
-"""The settings that a sweep tries."""
+"""The space of settings that a sweep tries. A setting gives a value to some of a recipe's keys."""
 
 import itertools
 import re
@@ -15,7 +15,7 @@ FIXED = {"seed": "Use --seeds."} | dict.fromkeys(["datasets", "held_out_share"],
 
 
 class Range(NamedTuple):
-    """Searched on a log scale where `high` is ten times `low` or more."""
+    """An interval for a search to draw from, on a log scale if `high` is at least ten times `low`."""
 
     low: float
     high: float
@@ -26,18 +26,19 @@ Space = Mapping[str, Sequence[Any] | Range]
 
 @dataclass(frozen=True)
 class Variants:
+    """Applies a setting to the base recipe. A call returns one recipe for each seed."""
+
     base: AnyRecipe
     extension_settings: type[Record]
     seeds: int
 
     def __call__(self, setting: Setting) -> list[AnyRecipe]:
-        """A recipe for each seed."""
         seeds = range(self.base.seed, self.base.seed + self.seeds)
         return [self.base.changed(setting | {"seed": seed}, extension=self.extension_settings) for seed in seeds]
 
 
 def parse_space(variations: Iterable[str]) -> Space:
-    """From KEY=A,B,C and KEY=LOW..HIGH."""
+    """Parse the values of `--vary`, each of which is KEY=A,B,C or KEY=LOW..HIGH."""
     space: dict[str, Sequence[Any] | Range] = {}
     for variation in variations:
         key, equals, values = map(str.strip, variation.partition("="))
@@ -54,6 +55,7 @@ def parse_space(variations: Iterable[str]) -> Space:
 
 
 def check_space(space: Space, searching: bool) -> None:
+    """Refuse keys that cannot be varied, keys without values, and ranges outside a search."""
     for key, values in space.items():
         if key in FIXED:
             raise ArcaError(f"{key} cannot be varied. {FIXED[key]}")
@@ -64,9 +66,10 @@ def check_space(space: Space, searching: bool) -> None:
 
 
 def grid(space: Space) -> list[Setting]:
+    """List every combination of the values."""
     return [dict(zip(space, values, strict=True)) for values in itertools.product(*space.values())]
 
 
 def one_at_a_time(space: Space) -> list[Setting]:
-    """The recipe as it is, then each value with all else unchanged."""
+    """List the settings of an ablation: no change at all, and then each value by itself."""
     return [{}, *({key: value} for key, values in space.items() for value in values)]

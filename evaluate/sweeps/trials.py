@@ -1,4 +1,7 @@
-"""One trial: a fit, and its scores. Its folder is named after all that decides them, so only its like reuses it."""
+"""Running one trial of a sweep, which is a fit followed by its scores.
+
+A trial's folder is named after all that decides its result, so only an identical trial reuses it.
+"""
 
 import json
 import logging
@@ -16,7 +19,8 @@ from arca.cache import ArcaError, Cache
 from arca.cache.errors import StorageError, is_out_of_memory
 from arca.cache.files import digest, file_digest, publish
 from arca.cache.records import Record
-from arca.evaluate.scoring.validation import ValSet
+from arca.evaluate.evaluator import val_evaluator
+from arca.evaluate.sweeps.space import Setting
 from arca.train.code_digest import code_digest
 from arca.train.data.rows import val_rows
 from arca.train.extensions import load_extension
@@ -31,6 +35,8 @@ RUNGS = 4  # a search may prune a trial after each such part of its epochs
 
 
 class Trial(Record):
+    """The result of one trial, as its trial.json holds it."""
+
     run: str | None = None  # its folder
     scores: dict[str, float] = {}  # noqa: RUF012 - pydantic copies it
     boxes_trained_on: int = 0
@@ -40,13 +46,19 @@ class Trial(Record):
     out_of_memory: bool = False  # which may be the fault of the trials beside it
 
 
+TrialResults = list[tuple[Setting, list[Trial]]]  # each setting that was tried, with a trial for each seed
+
+
 class PrunedError(Exception):
-    pass
+    """Ends a trial early, because a search finds it unpromising."""
 
 
 @dataclass(frozen=True)
 class TrialRunner:
-    """What all trials of a sweep share. Workers get the cache verified, and read their own features from it."""
+    """Runs trials, and holds what all of a sweep's trials share.
+
+    It is sent to each worker with the cache already verified, and the worker reads its own features from that.
+    """
 
     cache: Cache
     folder: Path
@@ -59,7 +71,10 @@ class TrialRunner:
     code: str = ""  # `code_of` that one; trials that came to run other code are not comparable with it
 
     def run(self, recipe: AnyRecipe, keep_going: Callable[[int, float], bool] | None = None) -> Trial:
-        """`keep_going(rung, score)` may end the trial early, with `PrunedError`."""
+        """Fit and score a recipe. A failure is returned as the trial's `error`.
+
+        If `keep_going(rung, score)` returns false, the trial ends early with a `PrunedError`.
+        """
         try:
             with _quiet():
                 return self._run(recipe, keep_going)
@@ -74,14 +89,12 @@ class TrialRunner:
                 torch.cuda.empty_cache()
 
     def prepare(self, recipe: AnyRecipe) -> tuple[Fit, "TrialScorer", str]:
+        """Set up a recipe's fit and its scorer, and return them with the name of the trial's folder."""
         extension = load_extension(self.extension) if self.extension else None
         fit = Fit(self.cache, recipe, extension, self.device, self.labels, self.images)
         scorer = TrialScorer(self.cache, fit, self.rank_by)
-        return (
-            fit,
-            scorer,
-            digest([json.dumps(fit.record.identity(), sort_keys=True), scorer.digest(), code_of(fit.record)])[:16],
-        )
+        identity = json.dumps(fit.record.identity(), sort_keys=True)
+        return fit, scorer, digest([identity, scorer.digest(), code_of(fit.record)])[:16]
 
     def _run(self, recipe: AnyRecipe, keep_going: Callable[[int, float], bool] | None) -> Trial:
         started = time.perf_counter()
@@ -103,13 +116,11 @@ class TrialRunner:
             fit.run(folder, on_epoch, quiet=True)
             run = Run(folder)
             model = run.load_model(self.device, self.extension)
-            scores = {metric: scorer.score(model, metric) for metric in scorer.metrics}
-            training = sum(epoch["seconds"] for epoch in run.metrics())
             trial = Trial(
                 run=str(folder),
-                scores=scores,
+                scores={metric: scorer.score(model, metric) for metric in scorer.metrics},
                 boxes_trained_on=fit.record.boxes_trained_on,
-                training_seconds=training,
+                training_seconds=sum(epoch["seconds"] for epoch in run.metrics()),
                 seconds=time.perf_counter() - started,
             )
             publish(folder / RESULT, trial.model_dump_json(indent=1))
@@ -122,9 +133,11 @@ class TrialScorer:
     def __init__(self, cache: Cache, fit: Fit, rank_by: str) -> None:
         rows = val_rows(cache, fit.record.recipe) or fit.held_out
         rows = rows.take(rows.has_phrase)
-        if (photos := len(cache.photos_of(rows)[0])) < (2 if rank_by == RETRIEVAL else 1):
+        photos = len(cache.photos_of(rows)[0])
+        if photos < (2 if rank_by == RETRIEVAL else 1):
             raise ArcaError(f"Trials would be ranked on the phrases of {photos} photos. Add phrases, or a val split.")
-        self.val, has_anchors = ValSet(cache, fit.record, rows, fit.examples.device), fit.record.method.HAS_ANCHORS
+        self.val = val_evaluator(fit.record, cache, rows, fit.examples.device)
+        has_anchors = fit.record.method.HAS_ANCHORS
         self.metrics = [ACCURACY] * bool(rows.has_true_box.any()) + [RETRIEVAL] * has_anchors
         if rank_by not in self.metrics and has_anchors:
             raise ArcaError(f"Ranking by {rank_by} needs val rows with boxes. Rank by {RETRIEVAL}.")
@@ -135,12 +148,13 @@ class TrialScorer:
         return head.retrieval_score(self.val.examples) if metric == RETRIEVAL else self.val.accuracy(head)
 
     def digest(self) -> str:
+        """Compute a digest of the rows and the true boxes on which trials are scored."""
         boxes = np.nan_to_num(self.val.rows.boxes_xyxy) * self.val.rows.has_true_box[:, None]
-        return digest([self.val.examples.digest(), boxes.tobytes(), str(self.val.misses)])
+        return digest([self.val.examples.digest(), boxes.tobytes()])
 
 
 def code_of(record: RunRecord) -> str:
-    """The digest of all that fits and scores such a run."""
+    """Compute a digest of all the code that fits and scores such a run."""
     extension = Path(record.extension.file) if record.extension else None
     imported = code_digest(record.recipe, record.features.experts, extension, start=__name__)
     return digest([imported, file_digest(extension) if extension else ""])  # a run records that file's very bytes
@@ -148,7 +162,7 @@ def code_of(record: RunRecord) -> str:
 
 @contextmanager
 def _quiet() -> Iterator[None]:
-    """A trial's epochs are in its metrics.jsonl."""
+    """Silence training's log. A trial's epochs are in its metrics.jsonl."""
     logger = logging.getLogger("arca.train")
     level = logger.level
     logger.setLevel(logging.ERROR)

@@ -10,11 +10,13 @@ import torch
 from joblib import Parallel, delayed, parallel_config
 from tqdm import tqdm
 
+from arca.extract.runtime.machine import count_local_ranks
 from arca.extract.runtime.ranks import Ranks, end_with_parent
 from arca.train.data.columns import FITS_ON_GPU
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
+Finished = tuple[Task, Result | None]  # The result is None if the task killed its process, as a lack of memory does.
 PER_GPU, MOST_ON_CPU = 4, 16  # each worker holds its own copy of the train features
 
 
@@ -23,13 +25,15 @@ def default_workers(device: torch.device) -> int:
 
 
 class WorkerPool(NamedTuple):
-    """Each of torchrun's ranks, with as many workers."""
+    """The processes that run a sweep's trials: this many `workers` on each of torchrun's ranks."""
 
     ranks: Ranks
     workers: int
 
-    def do(self, work: Callable[[Task], Result], tasks: Sequence[Task], title: str) -> list[tuple[Task, Result | None]]:
-        """All of the leader's tasks, with their results."""
+    def run_all(
+        self, work: Callable[[Task], Result], tasks: Sequence[Task], title: str
+    ) -> list[Finished[Task, Result]]:
+        """Divide the leader's tasks among all workers, and return every task with its result."""
         own = self.ranks.deal(tasks)
         finished = tqdm(side_by_side(work, own, self.workers), title, len(own), unit="trial", **self.ranks.bar_options)
         return self.ranks.from_all(list(finished))
@@ -37,8 +41,8 @@ class WorkerPool(NamedTuple):
 
 def side_by_side(
     work: Callable[[Task], Result], tasks: Sequence[Task], workers: int
-) -> Iterator[tuple[Task, Result | None]]:
-    """Each task with its result, as they finish. None for a task that killed its process, as lack of memory does."""
+) -> Iterator[Finished[Task, Result]]:
+    """Run tasks in parallel processes, and yield each with its result as it finishes."""
     pending = dict(enumerate(tasks))
     workers = min(workers, len(tasks))
     alone = False
@@ -48,9 +52,8 @@ def side_by_side(
         try:
             with parallel_config("loky", inner_max_num_threads=max(1, torch.get_num_threads() // workers)):
                 pool = Parallel(workers, return_as="generator_unordered", batch_size=1, pre_dispatch="n_jobs")
-                for number, result in pool(
-                    delayed(_numbered)(os.getpid(), workers, work, number, pending[number]) for number in numbers
-                ):
+                calls = (delayed(_numbered)(os.getpid(), workers, work, number, pending[number]) for number in numbers)
+                for number, result in pool(calls):
                     yield pending.pop(number), result
             alone = False
         except BrokenProcessPool:
@@ -60,10 +63,10 @@ def side_by_side(
 
 
 def _numbered(parent: int, workers: int, work: Callable[[Task], Result], number: int, task: Task) -> tuple[int, Result]:
+    """Run one task in a worker, with its share of the GPU's memory, and return its number with its result."""
     if parent != os.getpid():
         end_with_parent(parent)
-    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", "1"))
-    before = FITS_ON_GPU.set(workers * math.ceil(ranks_here / max(1, torch.cuda.device_count())))
+    before = FITS_ON_GPU.set(workers * math.ceil(count_local_ranks() / max(1, torch.cuda.device_count())))
     try:
         return number, work(task)
     finally:

@@ -22,10 +22,9 @@ from arca.cache.errors import ArcaError
 from arca.cache.folders import Folder
 from arca.cache.manifest import Manifest
 from arca.cache.settings import STATES, FeatureSettings
-from arca.cache.shard_lists import ShardLists
 from arca.cache.shards import ShardFolder
 from arca.cache.tables import AnchorFeatures, Expressions, Features, Photos, Words, phrase_id
-from arca.cache.writer import CacheWriter
+from arca.cache.writer import CacheWriter, ShardLists
 from arca.extract.jobs.encoder import PhotoEncoder
 from arca.extract.jobs.planning import Job, SpaceEstimate, plan
 from arca.extract.photos.decoding import UnreadablePhotoError, load_surveyed

@@ -31,6 +31,11 @@ class Cores(NamedTuple):
         return cls(1, count_cores())
 
 
+def count_local_ranks() -> int:
+    """Count the ranks that torchrun started on this machine. Without torchrun there is one."""
+    return int(os.environ["LOCAL_WORLD_SIZE"]) if Ranks.from_torchrun().count > 1 else 1
+
+
 def count_cores() -> int:
     """Count the physical cores that this process may use, or return what OMP_NUM_THREADS says.
 
@@ -40,7 +45,7 @@ def count_cores() -> int:
     from joblib import cpu_count
 
     asked = os.environ.get("OMP_NUM_THREADS", "")
-    ranks_here = int(os.environ["LOCAL_WORLD_SIZE"]) if Ranks.from_torchrun().count > 1 else 1
+    ranks_here = count_local_ranks()
     if asked.isdecimal() and int(asked) > (1 if ranks_here > 1 else 0):
         return int(asked)
     return max(1, cpu_count(only_physical_cores=True) // ranks_here)

@@ -7,8 +7,7 @@ import numpy as np
 import scenes
 from arca.cache import Cache
 from arca.cache.settings import ANCHORS
-from arca.cache.shard_lists import ShardLists
-from arca.cache.writer import CacheWriter
+from arca.cache.writer import CacheWriter, ShardLists
 
 
 def test_a_rank_that_outlives_its_leader_adds_nothing_to_the_next_ones_job(scene_cache, tmp_path):

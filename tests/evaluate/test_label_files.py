@@ -152,7 +152,7 @@ def test_every_score_comes_with_the_share_that_was_left_unchanged(run, project, 
         ["score-splits", project.root / "again"],
         ["sweep", cache, "--out", project.root / "sweep", "--epochs=1", "--workers=1"],
     ]:
-        assert "val: 75% of the true boxes are predictions" in arca(*command).output
+        assert arca(*command).output.count("val: 75% of the true boxes are predictions") == 1
     arca("report", run, "--images", project.photos, "--out", page)
     assert "75% of the true boxes are predictions" in page.read_text()
 

@@ -11,7 +11,7 @@ import torch
 from PIL import Image, ImageColor
 
 from arca.cache import ArcaError
-from arca.evaluate import Grounder, draw, export, label, predict
+from arca.evaluate import Detection, Grounder, draw, export, label, predict
 from arca.evaluate.prediction.drawing import PALETTE
 from arca.extract.annotations import read_annotations
 from arca.extract.jobs.encoder import PhotoEncoder
@@ -68,11 +68,19 @@ def test_a_photo_in_any_form_gives_the_same_and_is_encoded_once(grounder, tmp_pa
 
 def test_a_grounding_has_its_subject_its_partner_and_its_alternatives(grounder):
     (found,) = grounder(noise_photo(0), ["On the left: a  BIG Dog, near the cup"])
-    scores = [found.score, *(thing.score for thing in found.alternatives)]
+    scores = [found.score, *(each.score for each in found.alternatives)]
     assert (found.subject, found.class_name in ("cat", "dog", "cup")) == ("BIG Dog", True)
     assert found.related in found.alternatives
     assert scores == sorted(scores, reverse=True)
     assert sum(scores) == pytest.approx(1, abs=1e-3)
+
+
+def test_the_one_match_is_the_best_guess_and_json_has_its_documented_keys(grounder):
+    found = grounder(noise_photo(0), "left dog")
+    assert (found.matches, found.mask) == ((Detection(found.bbox, found.score, found.class_name),), None)
+    entry, box_keys = found.to_json(top=2), ["bbox", "score", "class_name"]
+    assert list(entry) == ["text", *box_keys, "subject_span", "related", "alternatives", "subject"]
+    assert [list(box) for box in (entry["related"], *entry["alternatives"])] == [box_keys, box_keys]
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from playwright.sync_api import sync_playwright
 import scenes
 from arca.cache import ArcaError, Cache
 from arca.evaluate import label, report, score_splits
+from arca.evaluate.evaluator import Evaluator
 from arca.evaluate.reports import verdicts
 from arca.extract.annotations import read_annotations
 from arca.train import fit
@@ -103,15 +104,16 @@ def test_misses_are_divided_by_cause(scene_run, tmp_path):
     val = scenes.generate(train=0, val=30)
     val[0].rows[0] = dataclasses.replace(val[0].rows[0], bbox=(0, 0, 400, 200))
     cache = Cache(scenes.write_cache(tmp_path / "cache", val))
-    judged = verdicts.judge(Run(scene_run), cache, cache.expressions, tmp_path, None, torch.device("cpu"))
+    run, cpu = Run(scene_run), torch.device("cpu")
+    evaluated = verdicts.EvaluatedRun(Evaluator(run.record, cache, cache.expressions, cpu), run.load_model(cpu))
     expected = [verdicts.UNCOVERED]
     for row in range(1, 60):
         scene = val[row // 2]
-        chosen = np.flatnonzero((scene.boxes_xyxy == judged.predictions.boxes_xyxy[row]).all(1))[0]
+        chosen = np.flatnonzero((scene.boxes_xyxy == evaluated.predictions.boxes_xyxy[row]).all(1))[0]
         target = np.flatnonzero((scene.boxes_xyxy == cache.expressions.boxes_xyxy[row]).all(1))[0]
         miss = verdicts.WRONG_ONE if scene.kinds[chosen] == scene.kinds[target] else verdicts.WRONG_CLASS
         expected.append(verdicts.RIGHT if chosen == target else miss)
-    assert judged.verdicts.tolist() == expected
+    assert evaluated.verdicts.tolist() == expected
     assert len(set(expected)) == 4
 
 

@@ -13,7 +13,7 @@ import scenes
 from arca.cache import ArcaError
 from arca.cache.shards import ShardFolder
 from arca.evaluate import score_splits, sweep
-from arca.evaluate.labels.csv_files import write_csv
+from arca.evaluate.labels.formats import write_csv
 from arca.evaluate.sweeps import workers
 from arca.evaluate.sweeps.space import Range, parse_space
 from arca.evaluate.sweeps.trials import TrialScorer

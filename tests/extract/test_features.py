@@ -293,7 +293,7 @@ def test_a_bare_folder_gives_train_rows_without_text_but_never_replaces_expressi
 def test_a_limit_takes_photos_from_every_split(project):
     cache = Cache(project.extract(limit=3))
     assert cache.photos.names.tolist() == ["0.png", "1.png", "4.png"]
-    assert cache.splits == ["train", "val"]
+    assert list(dict.fromkeys(cache.expressions.splits)) == ["train", "val"]
 
 
 def test_a_folder_of_other_things_or_in_use_is_refused(project):

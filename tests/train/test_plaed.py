@@ -13,7 +13,7 @@ from torchvision.ops import generalized_box_iou
 import scenes
 from arca.cache import ArcaError, Cache
 from arca.evaluate import label, score_splits
-from arca.evaluate.prediction.on_cache import examples_for
+from arca.evaluate.evaluator import Evaluator
 from arca.extract.runtime.ranks import ALONE
 from arca.train import fit
 from arca.train.fitting import Fit
@@ -74,7 +74,7 @@ def test_each_part_can_be_switched_off(grid_cache, tmp_path, change):
 
 def test_every_weight_gets_a_gradient_and_padding_takes_no_part(grid_cache, tmp_path):
     run, cache = Run(fit_plaed(grid_cache, tmp_path)), Cache(grid_cache)
-    model, examples = run.load_model(CPU), examples_for(run.record, cache, cache.expressions, CPU)
+    model, examples = run.load_model(CPU), Evaluator(run.record, cache, cache.expressions, CPU).examples
     alone, padded = (model(examples.batch(examples.sample(np.array(rows)))) for rows in ([0], [0, 5]))
     torch.testing.assert_close(alone.boxes_xyxy[0], padded.boxes_xyxy[0])
 

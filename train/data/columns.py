@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from arca.cache import ArcaError
-from arca.cache.stored_arrays import StoredArray
+from arca.cache.shards import StoredArray
 
 PIECE_BYTES = 2**28
 MEMORY_VARIABLE, DEFAULT_MEGABYTES = "ARCA_FEATURES_MB", 1000

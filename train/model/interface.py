@@ -35,11 +35,6 @@ class Predictions(Table):
         return self.candidates_xyxy[:, 0]
 
     @property
-    def scores(self) -> np.ndarray:
-        """The probabilities, rounded as users see them."""
-        return self.probabilities.astype(float).round(4)
-
-    @property
     def best_classes(self) -> np.ndarray:
         """The detector's class for each row's best candidate."""
         return np.full(len(self), NO_CLASS)
