@@ -43,8 +43,9 @@ def test_extraction(arca, project, store, number):
     kill(command, number, "expert-*", 4, SHARD_EACH_PHOTO)
     assert len(list(project.cache.glob("shards/anchors-*"))) == 4
     assert len(list(project.cache.glob("shards/*.partial"))) == (number == signal.SIGKILL)
-    assert inspect(project.cache, verify=True)["stored_photos"] == 3
-    assert "3 cached, 17 to compute" in arca(*command).stderr
+    kept = 3 if number == signal.SIGKILL else 4  # SIGTERM lets the write finish
+    assert inspect(project.cache, verify=True)["stored_photos"] == kept
+    assert f"{kept} cached, {20 - kept} to compute" in arca(*command).stderr
     np.testing.assert_equal(features_of(project.cache), features_of(project.extract(out=project.root / "unbroken")))
     assert len(list((project.cache / "shards").iterdir())) == len(Cache(project.cache).manifest.shards())
 

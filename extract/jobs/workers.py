@@ -107,6 +107,13 @@ class ShardBuffer:
             self.save()
 
     def save(self) -> None:
+        """Write what the buffer holds. A signal interrupts only the main thread, which then waits for the write."""
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(self._write).result()
+
+    close = save  # for `closing`, so that finished work is also stored after Ctrl-C or an error
+
+    def _write(self) -> None:
         """Write a shard for each key. Photos that lacked other keys go apart, as shards are kept or lost together."""
         alike = defaultdict(list)
         for tables in self.unsaved:
@@ -139,18 +146,15 @@ def _compute_features(
     shards, failures = ShardBuffer(store), []
     started = time.perf_counter()
     results = _on_all_cores(lambda job: _run(job, encoder, images), jobs, cores)
-    try:
-        with closing(results), tqdm(total=total, desc="extract", unit="photo", **ranks.bar_options) as bar:
-            for result in results:
-                shards.add(result.tables, result.photos)
-                failures += result.failures
-                bar.update(result.photos)
-                if result.tables and estimate:
-                    with bar.external_write_mode():  # or its message would run on from the bar
-                        estimate.require_space(store.folder, result.tables)
-                    estimate = None
-    finally:  # also on Ctrl-C
-        shards.save()
+    with closing(shards), closing(results), tqdm(total=total, desc="extract", unit="photo", **ranks.bar_options) as bar:
+        for result in results:
+            shards.add(result.tables, result.photos)
+            failures += result.failures
+            bar.update(result.photos)
+            if result.tables and estimate:
+                with bar.external_write_mode():  # or its message would run on from the bar
+                    estimate.require_space(store.folder, result.tables)
+                estimate = None
     done, seconds = total - len(failures), time.perf_counter() - started
     on_rank = f" on rank {ranks.rank} of {ranks.count}" if ranks.count > 1 else ""
     logger.info(f"Computed {done:,} photos{on_rank} in {seconds:.1f} s ({done / seconds:.2f} photos/s).")
@@ -165,11 +169,10 @@ def _compute_states(writer: CacheWriter, phrase_ids: Sequence[str], device: str)
 
     model = LanguageModel(writer.settings.text, torch.device(device))
     shards = ShardBuffer(writer)
-    with tqdm(total=len(phrase_ids), desc="token states", unit="phrase") as bar:
+    with closing(shards), tqdm(total=len(phrase_ids), desc="token states", unit="phrase") as bar:
         for table in model.tables(sorted(phrase_ids, key=len)):  # like lengths together need little padding
             shards.add({STATES: table})
             bar.update(int((table.phrases != "").sum()))
-    shards.save()
 
 
 def _run(job: Job, encoder: PhotoEncoder, folder: Path) -> JobResult:

@@ -68,6 +68,18 @@ def test_only_new_phrases_go_through_the_language_model(project, monkeypatch):
     assert seen == [["a", "new", "one"]]
 
 
+def test_token_states_that_were_finished_outlast_ctrl_c(project, monkeypatch):
+    def then_interrupt(self, phrase_ids, tables=LanguageModel.tables):
+        yield from tables(self, phrase_ids)
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(LanguageModel, "tables", then_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        project.extract_grids()
+    monkeypatch.delattr(LanguageModel, "tables")  # the rerun must not need it
+    assert Cache(project.extract_grids()).stored_states(["left dog"]).phrases.tolist() == ["left dog", "", ""]
+
+
 def test_plain_word_vectors_have_no_states(project):
     (glove := project.root / "glove.txt").write_text("left 1 2 3\ndog 3 2 1\n")
     with pytest.raises(ArcaError, match="should be a language model"):
