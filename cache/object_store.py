@@ -3,7 +3,6 @@
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import cached_property
 from http import HTTPStatus
 from itertools import count
 from pathlib import PurePosixPath
@@ -30,16 +29,12 @@ class ObjectStore(Folder):
         self.path = self.address = url.rstrip("/")
         self._token: bytes | None = None  # while this process is the writer
         try:
-            self._root = fsspec.core.url_to_fs(self.address)[1]
+            self._store, self._root = fsspec.core.url_to_fs(self.address, use_listings_cache=False)
         except (ImportError, ValueError) as error:
             raise ArcaError(f"{url} cannot be opened: {error}") from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.address,)
-
-    @cached_property
-    def _store(self) -> Any:
-        return fsspec.core.url_to_fs(self.address, use_listings_cache=False)[0]
 
     def names(self, within: str = "") -> list[str]:
         with self._reporting_failures(), suppress(FileNotFoundError):

@@ -34,10 +34,10 @@ class Preset(Record):
     experts: Sequence[str]
     expert_size: int = Field(ge=32, le=DECODED_SIDE)
     stored_experts: Sequence[ExpertSettings] = ()  # each keeps its own settings if it is named again
-    cells: int = 0
+    cells: int = 0  # the side of the grid that is stored for each expert; 0 stores none
     quantisation: Quantisation = "none"
     words: str
-    states: bool = False
+    states: bool = False  # whether to store the language model's output for each word of each phrase
     max_words: int = Field(0, ge=0, le=1000)  # 0 for all
     spans: str
 
@@ -114,24 +114,18 @@ class Preset(Record):
         return self.quantisation if model.family in QUANTISED_FAMILIES else "none"
 
 
+DEFAULT = Preset(
+    detector="detr",
+    for_detr={"size": 512, "area_weight": 0.15},
+    experts=["dinov2-small"],
+    expert_size=224,
+    quantisation="int8",
+    words="minilm",
+    spans="rules",
+)
 PRESETS = {
-    "default": Preset(
-        detector="detr",
-        for_detr={"size": 512, "area_weight": 0.15},
-        experts=["dinov2-small"],
-        expert_size=224,
-        quantisation="int8",
-        words="minilm",
-        spans="rules",
-    ),
-    "fine": Preset(
-        detector="detr",
-        for_detr={"size": 640, "area_weight": 0.15},
-        experts=["dinov2-small"],
-        expert_size=336,
-        words="minilm",
-        spans="rules",
-    ),
+    "default": DEFAULT,
+    "fine": DEFAULT.changed(for_detr={**DEFAULT.for_detr, "size": 640}, expert_size=336, quantisation="none"),
     "paper": Preset(
         detector="yolov3",
         experts=["dinov2-base", "depth-anything"],

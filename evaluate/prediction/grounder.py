@@ -26,7 +26,7 @@ from arca.extract.jobs.encoder import PhotoEncoder
 from arca.extract.models import naming_all_missing
 from arca.extract.photos.decoding import DECODED_SIDE, Decoded, as_displayed, decode, reading
 from arca.extract.runtime.devices import pick_device
-from arca.extract.runtime.machine import Cores
+from arca.extract.runtime.machine import Cores, count_cores
 from arca.extract.text import vectors
 from arca.extract.text.spans import SubjectFinder
 from arca.extract.text.tokens import WORD, split_words, tokenize
@@ -75,7 +75,7 @@ class Grounder:
             self._subjects = SubjectFinder(self.features.text.spans, parser if parser.is_dir() else None)
             self._words = vectors.REGISTRY.load(self.features.text)
             if not self._method.fine_tunes:
-                self._encoder = PhotoEncoder(self.features, [self._keys], str(self.device), Cores.for_one_photo())
+                self._encoder = PhotoEncoder(self.features, [self._keys], str(self.device), Cores(1, count_cores()))
         self._language = None
         if self._method.reads_states:
             from arca.extract.text.language_model import LanguageModel  # transformers takes seconds to load

@@ -82,26 +82,22 @@ def survey_photos(
     return _table([found[name] for name in stamps if name in found]), problems
 
 
-def identify(folder: Path, name: str, stamp: Stamp) -> SurveyedPhoto:
-    """Hash, measure and fingerprint one photo."""
-    image, size, id_suffix = decode_file(folder / name, 4 * THUMBNAIL_SIDE, upright=stamp[3])
+def identify(folder: Path, name: str, stamp: Stamp) -> SurveyedPhoto | str:
+    """Hash, measure and fingerprint one photo, or else say what is wrong with it."""
+    try:
+        image, size, id_suffix = decode_file(folder / name, 4 * THUMBNAIL_SIDE, upright=stamp[3])
+    except UnreadablePhotoError as error:
+        return str(error)
     return SurveyedPhoto(name, file_id(folder / name) + id_suffix, size, stamp, fingerprint(image))
 
 
 def _identify_all(stamps: Mapping[str, Stamp], folder: Path) -> Iterator[tuple[str, SurveyedPhoto | str]]:
-    """Identify photos on all cores. Yields each name with its result, or with what is wrong with its photo."""
-
-    def attempt(name: str) -> SurveyedPhoto | str:
-        try:
-            return identify(folder, name, stamps[name])
-        except UnreadablePhotoError as error:
-            return str(error)
-
+    """Identify photos on all cores, and yield each name with its result."""
     names = list(stamps)
     with ThreadPoolExecutor(min(count_cores(), MAX_WORKERS) if names else 1) as pool:
         for start in range(0, len(names), PHOTOS_AT_ONCE):
             some = names[start : start + PHOTOS_AT_ONCE]
-            yield from zip(some, pool.map(attempt, some), strict=True)
+            yield from zip(some, pool.map(lambda name: identify(folder, name, stamps[name]), some), strict=True)
 
 
 def _table(entries: Sequence[SurveyedPhoto]) -> Photos:

@@ -25,11 +25,6 @@ class Cores(NamedTuple):
         threads = -(-count // MAX_WORKERS)
         return cls(count // threads, threads)
 
-    @classmethod
-    def for_one_photo(cls) -> Self:
-        """Give all cores to one photo, for the quickest answer."""
-        return cls(1, count_cores())
-
 
 def count_local_ranks() -> int:
     """Count the ranks that torchrun started on this machine. Without torchrun there is one."""
