@@ -60,8 +60,8 @@ def extract_features(
     """Make `out` a cache of exactly these files' expressions, computing only the features that it lacks.
 
     `val` is a file of corrected predictions, whose rows become the val split and whose boxes count as annotated.
-    Without a `preset`, a cache goes on with its own settings, and a new one gets the default's. `detector` to
-    `quantisation` replace single choices. Returns the cache's path or URL.
+    Without a `preset`, a cache goes on with its own settings, and a new one gets the default's. Each keyword from
+    `detector` to `quantisation` replaces one of the preset's choices. Returns the cache's path or URL.
     Photos that cannot be decoded raise an error at the very end, when the cache is ready for use without them.
     """
     ranks = Ranks.joined()
@@ -124,7 +124,7 @@ def _without_unreadable(
 ) -> tuple[Expressions, Photos]:
     """Take the unreadable photos out of `photos`, and renumber the rows' photos to match.
 
-    `rows.photos` indexes `names` at first. Afterwards it is numbered as `Contents` describes.
+    `rows.photos` indexes `names` at first. Afterwards it is numbered as `Expressions.is_readable` describes.
     """
     numbers = {name: number - len(unreadable) for number, name in enumerate(unreadable)}
     photos = photos.take(np.array([name not in numbers for name in photos.names.tolist()]))

@@ -1,4 +1,8 @@
-"""The file formats that `label` writes. A new one takes a function, and entries in the two tables below them."""
+"""The file formats that `label` writes.
+
+A new one takes a function, entries in `WRITERS` and `FORMATS_BY_SUFFIX`, and its name among the choices of `--format`
+in `pipeline.py`.
+"""
 
 import csv
 import json

@@ -27,8 +27,8 @@ class Search:
 
     runner: TrialRunner
     space: Space
-    recipes: Variants
-    base_digest: str  # of the code, the data and the settings that are not varied
+    variants: Variants
+    identity: str  # changes with the code, the data and the settings that are not varied
 
     def requeue(self, *, only_out_of_memory: bool = False) -> int:
         """Queue the trials again that were cut short or ran out of memory, and count them."""
@@ -51,7 +51,7 @@ class Search:
             return not asked.should_prune()
 
         try:
-            first, *others = self.recipes(setting)
+            first, *others = self.variants(setting)
             trials = [self.runner.run(first, keep_going), *map(self.runner.run, others)]
         except PrunedError:
             trials = []
@@ -85,7 +85,7 @@ class Search:
         """Open the study, or create it."""
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         self.runner.folder.mkdir(parents=True, exist_ok=True)
-        name = digest([self.base_digest, self.runner.rank_by, repr(self.space)])[:16]
+        name = digest([self.identity, self.runner.rank_by, repr(self.space)])[:16]
         journal = self.runner.folder / f"search-{name}.log"
         lock: Any = FileLock(journal.with_suffix(".lock"))  # Optuna's own outlasts a holder that is killed
         with lock, journal.open("a+b") as file:  # a full disk may have cut off its last entry
@@ -105,6 +105,6 @@ class Search:
         if not isinstance(values, Range):
             return trial.suggest_categorical(key, values)
         log = 0 < 10 * values.low <= values.high
-        if isinstance(self.recipes({key: values.low})[0].settings()[key], int):  # The key takes whole numbers.
+        if isinstance(self.variants({key: values.low})[0].settings()[key], int):  # The key takes whole numbers.
             return trial.suggest_int(key, int(values.low), int(values.high), log=log)
         return trial.suggest_float(key, *values, log=log)

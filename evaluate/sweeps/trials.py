@@ -67,8 +67,8 @@ class TrialRunner:
     extension: Path | None = None
     labels: Path | None = None
     images: Path | None = None
-    first: RunRecord | None = None  # of the fit with nothing varied
-    code: str = ""  # `code_of` that one; trials that came to run other code are not comparable with it
+    first: RunRecord | None = None  # the record of the base recipe's fit, in which nothing is varied
+    code: str = ""  # `code_of(first)` when the sweep began. If that changes, later trials would not be comparable
 
     def run(self, recipe: AnyRecipe, keep_going: Callable[[int, float], bool] | None = None) -> Trial:
         """Fit and score a recipe. A failure is returned as the trial's `error`.

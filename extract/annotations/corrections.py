@@ -19,7 +19,7 @@ from arca.extract.annotations.rows import Fields, ParsedFile, Row, make_rows, nu
 logger = logging.getLogger(__name__)
 
 
-ATTRIBUTES = ("text", "split", "dataset")
+ATTRIBUTES = ("text", "split", "dataset")  # a row's fields that COCO's layout keeps among a box's attributes
 
 DECIMALS_PIXELS = 0.11  # what rounding to a tenth of a pixel can move a corner by, as x plus width
 CONVENTION_PIXELS = 1.5  # and what counting from one, or clipping to the last pixel, can

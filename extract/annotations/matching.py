@@ -127,7 +127,8 @@ def _closest(name: str, others: Sequence[str]) -> list[str]:
 def _closeness(first: str, second: str) -> int:
     """Rate how surely two names with one `name_key` mean the same photo, from `OTHER_PHOTO` to `SAME`.
 
-    A user's own name keeps its folders: thumbs/1.jpg is not 1.jpg.
+    Between those lie two downloads of COCO, one path that ends in the other (plus one for each folder that they share),
+    and another spelling of one path. A user's own name keeps its folders: thumbs/1.jpg is not 1.jpg.
     """
     one, other = plain_path(first), plain_path(second)
     if one == other:

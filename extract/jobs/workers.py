@@ -114,7 +114,7 @@ class ShardBuffer:
     close = save  # for `closing`, so that finished work is also stored after Ctrl-C or an error
 
     def _write(self) -> None:
-        """Write a shard for each key. Photos that lacked other keys go apart, as shards are kept or lost together."""
+        """Write a shard for each key, grouping photos by the keys that they lacked: a group is kept or lost whole."""
         alike = defaultdict(list)
         for tables in self.unsaved:
             alike[tuple(tables)].append(tables)
