@@ -118,7 +118,7 @@ def main() -> None:
 @click.option("--images", required=True, type=PATH, metavar="DIR", help="The folder that photos are named from.")
 @click.option("--out", required=True, metavar="CACHE", help="The cache to make or extend: a folder, or s3://...")
 @click.option("--val", type=PATH, metavar="FILE", help="Corrected predictions, to serve as the val split.")
-@click.option("--preset", help="The models: default, fine, paper or plaed.  [default: the cache's own, or default]")
+@click.option("--preset", help="default, fine, multilingual, paper or plaed.  [default: the cache's own, or default]")
 @click.option("--store", type=click.Choice(["hdf5", "zarr"]), help="[default: the cache's, or hdf5; zarr for a URL]")
 @click.option("--detector", metavar="NAME", help="Proposes the anchors: a short name, hub id or folder.")
 @click.option("--detector-weights", type=PATH, metavar="FILE", help="The weight file of --detector yolov3.")

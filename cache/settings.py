@@ -11,6 +11,7 @@ from arca.cache.records import Record, differences
 # The kinds of feature shards. A key is a kind, and for experts also a digest of the model.
 ANCHORS, EXPERT, GRID, STATES = "anchors", "expert", "grid", "states"
 Quantisation = Literal["none", "int8"]
+WordVectors = Literal["table", "encoder"]  # looked up, or computed by running a language model on each word
 
 
 class ModelSettings(Record):
@@ -59,6 +60,12 @@ class TextSettings(ModelSettings):
     max_tokens: int  # the words of a phrase that are read; 0 for all
     spans: str  # rules, whole, or a parser and its version
     states: bool = False  # whether the language model's token states are kept
+    word_vectors: WordVectors = "table"
+
+    @property
+    def by_dictionary(self) -> bool:
+        """Whether scripts without spaces are split into real words. Only an encoder can make sense of those."""
+        return self.word_vectors == "encoder"
 
     def identity(self) -> dict[str, Any]:
         """Return the fields that decide the features' values.

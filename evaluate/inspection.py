@@ -64,7 +64,7 @@ def _describe_cache(path: PathLike, verify: bool) -> dict[str, Any]:
 def _cached_splits(cache: Cache) -> dict[str, Any]:
     """Count each split's rows, and compute its recall@K where it has boxes."""
     rows = cache.expressions
-    warn_of_cuts(rows, cache.settings.text.max_tokens, cache.path)
+    warn_of_cuts(rows, cache.settings.text.max_tokens, cache.settings.text, cache.path)
     photos, photo_of_row = cache.photos_of(rows)
     anchors_xyxy = cache.stored_anchors(photos.ids).boxes_xyxy
     pieces = np.array_split(np.arange(len(rows)), 1 + len(rows) // PIECE)

@@ -76,7 +76,7 @@ def extract_features(
     changes = {key: value for key, value in (models | work | selection).items() if value is not None}
     # Until a cache has features, nothing binds it: its first extraction may have failed on a mistaken flag.
     own = manifest if manifest and manifest.features and not preset else None
-    chosen = Preset.of(own).changed(**changes) if own else choose_preset(preset or "default", **changes)
+    chosen = Preset.continuing(own, **changes) if own else choose_preset(preset or "default", **changes)
     if store:
         shard_format(store)
     if device:
@@ -97,7 +97,7 @@ def extract_features(
         known_words = previous_table(folder, "words", Words)
         known_rows = earlier.rows if earlier and is_cut_alike else None
         expressions, vocabulary = tabulate(align_boxes(rows, photos), names, writer.settings, known_words, known_rows)
-        warn_of_cuts(expressions, settings.text.max_tokens, folder)
+        warn_of_cuts(expressions, settings.text.max_tokens, settings.text, folder)
         current = CachedRows.of(expressions, names, photos)
         replaced = describe_replacement(earlier, current, folder, is_trial=bool(limit)) if earlier else []
         unreadable |= add_missing(writer, photos, expressions, vocabulary, images, device, ranks)

@@ -10,14 +10,14 @@ from pydantic import Field, ValidationError
 from arca.cache.errors import ArcaError, explain, unknown
 from arca.cache.manifest import Manifest
 from arca.cache.records import Record
-from arca.cache.settings import ExpertSettings, FeatureSettings, ModelSettings, Quantisation, TextSettings
+from arca.cache.settings import ExpertSettings, FeatureSettings, ModelSettings, Quantisation, TextSettings, WordVectors
 from arca.extract.detectors import YOLO, describe_detector
 from arca.extract.experts import BACKBONE, DETR_PARTS, describe_expert
 from arca.extract.photos.decoding import DECODED_SIDE
 from arca.extract.sources import CONFIG, find_all
 from arca.extract.text import vectors
 from arca.extract.text.spans import PARSER, RULES, WHOLE, describe_spans
-from arca.extract.text.vectors import describe_words
+from arca.extract.text.vectors import MULTILINGUAL, describe_words
 
 QUANTISED_FAMILIES = (*DETR_PARTS, "dinov2")  # those whose features have been compared with and without
 
@@ -37,6 +37,7 @@ class Preset(Record):
     cells: int = 0  # the side of the grid that is stored for each expert; 0 stores none
     quantisation: Quantisation = "none"
     words: str
+    word_vectors: WordVectors = "table"
     states: bool = False  # whether to store the language model's output for each word of each phrase
     max_words: int = Field(0, ge=0, le=1000)  # 0 for all
     spans: str
@@ -59,14 +60,29 @@ class Preset(Record):
             cells=stored[0].cells if stored else 0,
             quantisation="int8" if any(each.quantisation == "int8" for each in (detector, *stored)) else "none",
             words=text.source,
+            word_vectors=text.word_vectors,
             states=text.states,
             max_words=text.max_tokens,
             spans=text.spans if text.spans in (RULES, WHOLE) else PARSER,
         )
 
+    @classmethod
+    def continuing(cls, cache: Manifest, **changes: Any) -> Self:
+        """Return a cache's own choices with these fields replaced.
+
+        Other words in place of an encoder's are read as they would be in a new cache.
+        """
+        own, text = cls.of(cache), cache.settings.text
+        if "words" in changes and text.word_vectors == "encoder":
+            is_same = describe_words(changes["words"], [text]).weights_sha256 == text.weights_sha256
+            own = own if is_same else own.changed(word_vectors=DEFAULT.word_vectors, spans=DEFAULT.spans)
+        return own.changed(**changes)
+
     def changed(self, **changes: Any) -> Self:
         """Return a checked copy with these fields replaced."""
-        if "multilingual" in Path(changes.get("words", "")).name:  # the rules and the parser know English only
+        if changes.get("words") == MULTILINGUAL and not self.states:
+            changes.setdefault("word_vectors", "encoder")
+        if MULTILINGUAL in Path(changes.get("words", "")).name:  # the rules and the parser know English only
             changes.setdefault("spans", WHOLE)
         if changes.keys() & {"expert_size", "quantisation"}:
             changes["stored_experts"] = ()
@@ -94,12 +110,15 @@ class Preset(Record):
         detector = detector.model_copy(update={**(self.for_detr if detector.family == "detr" else {}), **chosen})
         if len({expert.name for expert in experts}) < len({(each.weights_sha256, each.family) for each in experts}):
             raise ArcaError(f"Two of these experts have the same name: {', '.join(self.experts)}. Rename a folder.")
-        if self.states and CONFIG not in vectors.REGISTRY.families[words.family].files:
-            raise ArcaError(f"This preset keeps token states, so --words should be a language model, not {words.name}.")
+        runs_model = self.states or self.word_vectors == "encoder"
+        if runs_model and CONFIG not in vectors.REGISTRY.families[words.family].files:
+            cause = "keeps token states" if self.states else "encodes each word"
+            raise ArcaError(f"This preset {cause}, so --words should be a language model, not {words.name}.")
+        reading = self.model_dump(include={"states", "word_vectors"})
         return FeatureSettings(
             detector=detector,
             experts=tuple(self._expert(expert, detector.size) for expert in experts),
-            text=TextSettings(**_model(words), max_tokens=self.max_words, spans=spans, states=self.states),
+            text=TextSettings(**_model(words), max_tokens=self.max_words, spans=spans, **reading),
         )
 
     def _expert(self, model: ModelSettings, detector_size: int) -> ExpertSettings:
@@ -126,6 +145,7 @@ DEFAULT = Preset(
 PRESETS = {
     "default": DEFAULT,
     "fine": DEFAULT.changed(for_detr={**DEFAULT.for_detr, "size": 640}, expert_size=336, quantisation="none"),
+    MULTILINGUAL: DEFAULT.changed(words=MULTILINGUAL),
     "paper": Preset(
         detector="yolov3",
         experts=["dinov2-base", "depth-anything"],

@@ -126,7 +126,8 @@ class Fit:
         )
 
     def warn_of_cuts(self) -> None:
-        warn_of_cuts(self.cache.select(datasets=self.record.recipe.datasets), self.record.max_words, "this fit")
+        rows = self.cache.select(datasets=self.record.recipe.datasets)
+        warn_of_cuts(rows, self.record.max_words, self.cache.settings.text, "this fit")
 
     def run(self, out: Path, on_epoch: EpochCallback | None = None, ranks: Ranks = ALONE, quiet: bool = False) -> None:
         """Train, and write the run to `out`."""

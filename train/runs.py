@@ -142,7 +142,7 @@ class Run:
         """Warn of phrases that are cut short, whether by the run or by the cache. Fine-tuning reads the text itself."""
         own, cached = self.record.max_words, 0 if self.record.method.fine_tunes else cache.settings.text.max_tokens
         is_own = not cached or 0 < own <= cached
-        warn_of_cuts(rows, own if is_own else cached, self.path if is_own else cache.path)
+        warn_of_cuts(rows, own if is_own else cached, cache.settings.text, self.path if is_own else cache.path)
 
     def models(self) -> FeatureSettings:
         """Return the run's feature settings, with an export's models found where it now lies."""

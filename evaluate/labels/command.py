@@ -43,8 +43,7 @@ def label(
         raise ArcaError(f"{loaded_cache.path} has no phrases on readable photos to label. {remedy}")
     loaded_run.warn_of_cuts(loaded_cache, rows)
     predictions = Evaluator(loaded_run.record, loaded_cache, rows, torch_device, images).predict(model)
-    classes = loaded_cache.settings.detector.classes
-    groundings = to_groundings(predictions, rows.texts, rows.subject_spans, classes, alternatives=False)
+    groundings = to_groundings(predictions, rows.texts, rows.subject_spans, loaded_cache.settings, alternatives=False)
     photos = loaded_cache.photos
     labels = list(map(to_label, groundings, photos.names[rows.photos], rows.splits, rows.datasets))
     write(out.resolve(), labels, dict(zip(photos.names.tolist(), photos.sizes.tolist(), strict=True)))

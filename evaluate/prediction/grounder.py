@@ -73,7 +73,7 @@ class Grounder:
         with naming_all_missing(self.features):
             self.model = loaded_run.load_model(self.device, extension)
             self._subjects = SubjectFinder(self.features.text.spans, parser if parser.is_dir() else None)
-            self._words = vectors.REGISTRY.load(self.features.text)
+            self._words = vectors.load_words(self.features.text)
             if not self._method.fine_tunes:
                 self._encoder = PhotoEncoder(self.features, [self._keys], str(self.device), Cores(1, count_cores()))
         self._language = None
@@ -96,7 +96,7 @@ class Grounder:
         require_words(phrases)
         limit = self._record.max_words
         for text in phrases:
-            if limit and (unread := " ".join(split_words(text)[limit:])):
+            if limit and (unread := " ".join(split_words(text, self.features.text.by_dictionary)[limit:])):
                 logger.warning(f"A phrase is cut, as this run reads only {limit} words. It ignores: {unread}")
         return self._ground(self.encode(photo), phrases) if phrases else []
 
@@ -147,10 +147,10 @@ class Grounder:
     def _ground(self, photo: EncodedPhoto, texts: Sequence[str]) -> list[Grounding]:
         examples = self._method.examples(self._encode_phrases(photo, texts), self._record.vocabulary, self.device)
         predictions = ground(self.model, examples)
-        return list(to_groundings(predictions, texts, examples.subject_spans, self.features.detector.classes))
+        return list(to_groundings(predictions, texts, examples.subject_spans, self.features))
 
     def _encode_phrases(self, photo: EncodedPhoto, texts: Sequence[str]) -> EncodedRows:
-        phrases = tokenize(texts, self.features.text.max_tokens)
+        phrases = tokenize(texts, self.features.text.max_tokens, by_dictionary=self.features.text.by_dictionary)
         with self._parser_lock:
             subject_spans = self._subjects(phrases.phrases)
         return EncodedRows(

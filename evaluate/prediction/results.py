@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from arca.cache.boxes import xywh_to_xyxy, xyxy_to_xywh
+from arca.cache.settings import FeatureSettings
 from arca.extract.text.tokens import character_span
 from arca.train.model.interface import Predictions
 
@@ -46,11 +47,12 @@ class Grounding(Detection):
     matches: tuple[Detection, ...]  # the objects that the phrase refers to
     related: Detection | None  # the other object of its strongest relation; None without a relation encoder
     alternatives: tuple[Detection, ...]  # the next likeliest, in order
+    by_dictionary: bool = field(default=False, kw_only=True, repr=False)  # how `text` was split into words
 
     @property
     def subject_span(self) -> tuple[int, int]:
         """The start and the end of the subject among the characters of `text`."""
-        return character_span(self.text, *self.subject_words)
+        return character_span(self.text, *self.subject_words, self.by_dictionary)
 
     @property
     def subject(self) -> str:
@@ -72,14 +74,14 @@ def to_groundings(
     predictions: Predictions,
     texts: Sequence[str] | np.ndarray,
     subject_spans: np.ndarray,
-    classes: Sequence[str],
+    features: FeatureSettings,
     *,
     alternatives: bool = True,
     decimals: int = 4,
 ) -> Iterator[Grounding]:
     """Turn a head's raw arrays into a `Grounding` for each of B phrases, one at a time.
 
-    `subject_spans` is [B, 2], in words, and `classes` has the detector's class names. Scores are rounded to `decimals`.
+    `subject_spans` is [B, 2], in words as `features` split them. Scores are rounded to `decimals`.
     Callers with many rows turn `alternatives` off, which spares building an object for every anchor.
     """
     boxes_xywh = xyxy_to_xywh(predictions.candidates_xyxy)
@@ -89,7 +91,7 @@ def to_groundings(
         return Detection(tuple(boxes_xywh[row, candidate].tolist()), score, names[candidate])
 
     for row, text in enumerate(texts):
-        names = predictions.class_names(row, classes)
+        names = predictions.class_names(row, features.detector.classes)
         best, *others = [detection(row, candidate, names) for candidate in range(len(names) if alternatives else 1)]
         partner = predictions.partner(row)
         yield Grounding(
@@ -99,4 +101,5 @@ def to_groundings(
             matches=(best,),
             related=None if partner is None else detection(row, partner, names),
             alternatives=tuple(others),
+            by_dictionary=features.text.by_dictionary,
         )

@@ -66,10 +66,10 @@ def report(
                 "record": run.record,
                 "seen": exposure(caches[0], rows, run),
                 "unchanged": unchanged_share(caches[0], rows.take(boxed), each.predictions.boxes_xyxy[boxed], run),
-                "cut": count_cut(rows, run.record.max_words),
+                "cut": count_cut(own_rows, run.record.max_words, run.record.features.text),
                 "strips": pictures.prototype_strips(each, photos.sizes, jpegs),
             }
-            for name, run, each in zip(names, loaded_runs, evaluated, strict=True)
+            for name, run, own_rows, each in zip(names, loaded_runs, selections, evaluated, strict=True)
         ],
         counts={"phrases": len(rows), "photos": len(photos), "shown": len(shown)},
         unreadable=caches[0].unreadable_rows,
@@ -104,7 +104,7 @@ def _identity(cache: Cache, rows: Expressions) -> tuple[Any, ...]:
 
 def _gallery_rows(rows: Expressions, shown: np.ndarray, runs: Sequence[EvaluatedRun], cache: Cache) -> Iterator[Any]:
     """Describe the `shown` rows for gallery.js, each with its true box and every run's answer."""
-    phrases = rows.texts[shown], rows.subject_spans[shown], cache.settings.detector.classes
+    phrases = rows.texts[shown], rows.subject_spans[shown], cache.settings
     by_run = [to_groundings(run.predictions.take(shown), *phrases, alternatives=False, decimals=2) for run in runs]
     for row, has_box, *groundings in zip(shown, rows.has_true_box[shown], *by_run, strict=True):
         text = groundings[0].text

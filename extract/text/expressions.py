@@ -35,11 +35,11 @@ def tabulate(
     same_rows = known_rows if known_rows and known_rows.texts.tolist() == texts else None
     if same_rows and known_words and made_words <= set(known_words.words.tolist()):
         return expressions_of(rows, photo_names, same_rows.tokens, same_rows.subject_spans), known_words
-    phrases = tokenize(texts, settings.max_tokens, made_words)
+    phrases = tokenize(texts, settings.max_tokens, made_words, settings.by_dictionary)
     if known_words and known_words.words.tolist() == phrases.vocabulary:
         words = known_words
     else:
-        words = Words(strings(phrases.vocabulary), vectors.REGISTRY.load(settings).vectors(phrases.vocabulary))
+        words = Words(strings(phrases.vocabulary), vectors.load_words(settings).vectors(phrases.vocabulary))
     spans = same_rows.subject_spans if same_rows else SubjectFinder(settings.spans)(phrases.phrases)
     if (tokens := phrases.tokens[phrases.tokens != PADDING]).size:
         unknown = np.count_nonzero(words.vectors, axis=1)[tokens] == 0

@@ -4,9 +4,10 @@ import re
 from codecs import BOM_UTF8
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
-from safetensors import safe_open
+from safetensors import SafetensorError, safe_open
 
 from arca.cache import ArcaError
 from arca.cache.settings import ModelSettings, TextSettings
@@ -14,6 +15,7 @@ from arca.extract.sources import CONFIG, Family, Registry
 from arca.extract.text.spacy_models import META, find_spacy_model
 
 TOKENIZER, WEIGHTS = "tokenizer.json", "model.safetensors"
+MULTILINGUAL = "multilingual"
 LONGEST_WORD = 200  # bytes
 SPACY_FILES = [f"vocab/{name}" for name in ("vectors", "vectors.cfg", "key2row", "strings.json")]
 SPACY_NAME = re.compile(r"[a-z]{2,3}_[a-z]+_[a-z]+_(sm|md|lg)")
@@ -21,7 +23,11 @@ TABLE = Family("arca.extract.text.vectors:EmbeddingTable", (CONFIG, TOKENIZER, W
 
 REGISTRY = Registry(
     role="source of word vectors",
-    aliases={"minilm": "sentence-transformers/all-MiniLM-L6-v2", "bert": "google-bert/bert-base-uncased"},
+    aliases={
+        "minilm": "sentence-transformers/all-MiniLM-L6-v2",
+        "bert": "google-bert/bert-base-uncased",
+        MULTILINGUAL: "sentence-transformers/distiluse-base-multilingual-cased-v2",
+    },
     families={
         **dict.fromkeys(["bert", "distilbert", "mpnet", "xlm-roberta"], TABLE),
         "glove": Family("arca.extract.text.vectors:GloveFile", ()),
@@ -42,27 +48,57 @@ def describe_words(name: str, cached: Sequence[ModelSettings]) -> ModelSettings:
     return REGISTRY.describe(name, cached)
 
 
-class EmbeddingTable:
-    """Word vectors from a language model's input embeddings, without its layers. A word is the mean of its pieces."""
+class WordSource(Protocol):
+    """A loaded source of word vectors."""
 
-    def __init__(self, folder: Path, settings: TextSettings) -> None:
+    def vectors(self, words: Sequence[str]) -> np.ndarray: ...
+
+
+def load_words(settings: TextSettings) -> WordSource:
+    """Load the source that gives word vectors in the way that these settings name."""
+    if settings.word_vectors == "table":
+        return REGISTRY.load(settings)
+    from arca.extract.text.word_encoder import WordEncoder  # transformers takes seconds to load
+
+    return WordEncoder(REGISTRY.verified_path(settings))
+
+
+class WordPieces:
+    """A language model's tokenizer, for single words."""
+
+    def __init__(self, folder: Path) -> None:
         from tokenizers import Tokenizer
 
         try:
             self.tokenizer = Tokenizer.from_file(str(folder / TOKENIZER))
+        except Exception as error:  # tokenizers raises nothing narrower
+            raise ArcaError(f"{folder} lacks a readable tokenizer: {error}") from error
+        self.tokenizer.no_padding()
+        self.special = {number for number, token in self.tokenizer.get_added_tokens_decoder().items() if token.special}
+
+    def of(self, word: str) -> list[int]:
+        """Return the numbers of a word's pieces. There are none if it cannot be tokenised."""
+        pieces = self.tokenizer.encode(word, add_special_tokens=False).ids if word else []
+        return [piece for piece in pieces if piece not in self.special]
+
+
+class EmbeddingTable:
+    """Word vectors from a language model's input embeddings, without its layers. A word is the mean of its pieces."""
+
+    def __init__(self, folder: Path, settings: TextSettings) -> None:
+        self.pieces = WordPieces(folder)
+        try:
             with safe_open(folder / WEIGHTS, "numpy") as weights:
                 names = weights.keys()
                 (name,) = (name for name in names if name.endswith("word_embeddings.weight"))
                 self.table = weights.get_tensor(name)
-        except Exception as error:  # tokenizers raises nothing narrower
-            raise ArcaError(f"{folder} lacks a readable tokenizer and table of word embeddings: {error}") from error
-        self.tokenizer.no_padding()
-        self.special = {number for number, token in self.tokenizer.get_added_tokens_decoder().items() if token.special}
+        except (SafetensorError, OSError, TypeError, ValueError) as error:
+            raise ArcaError(f"{folder} lacks a readable table of word embeddings: {error}") from error
 
     def vectors(self, words: Sequence[str]) -> np.ndarray:
         vectors = np.zeros((len(words), self.table.shape[1]), np.float32)
-        for row, encoding in enumerate(self.tokenizer.encode_batch(list(words), add_special_tokens=False)):
-            if words[row] and (pieces := [piece for piece in encoding.ids if piece not in self.special]):
+        for row, word in enumerate(words):
+            if pieces := self.pieces.of(word):
                 vectors[row] = self.table[pieces].mean(0)
         return vectors
 

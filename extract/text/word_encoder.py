@@ -1,0 +1,93 @@
+"""Word vectors from a whole multilingual encoder, which puts a word near its translations. Its table alone does not."""
+
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+from tqdm import tqdm
+from transformers import AutoModel
+
+from arca.extract.runtime.network import load_frozen
+from arca.extract.text.vectors import WordPieces
+
+PIECES_AT_ONCE = 1024
+MOST_PIECES = 64  # of one word
+REMEMBERED = 10_000  # words
+# All of an encoder's outputs share a large mean, which would drown their differences. That of these words is taken
+# off, so that a word's vector is the same in every cache. Whoever changes them changes the format of caches and runs.
+CENTRE_WORDS = """
+    the a of in on with and not that is behind near under between left right top bottom front middle first second last
+    big small tall old young dark white black red blue green striped wooden empty open standing sitting holding
+    wearing looking eating man woman child people hand head shirt hat dog horse bird car train table chair cup
+    food window street tree
+"""
+
+Pieces = tuple[int, ...]
+
+
+class WordEncoder:
+    """A source of word vectors that runs a language model on each word alone. Threads may share it.
+
+    A word's vector is the mean of the last hidden states, less a fixed centre. It runs on the CPU in float32, so that a
+    word gets the same vector in a cache and in a prediction, whatever its batch.
+    """
+
+    def __init__(self, folder: Path) -> None:
+        self.pieces = WordPieces(folder)
+        self.pieces.tokenizer.enable_truncation(MOST_PIECES)
+        self.model = load_frozen(AutoModel, folder, unused="pooler")
+        self.model.pooler = None
+        self.width = self.model.config.hidden_size
+        self._centre = np.mean(list(self._encode(CENTRE_WORDS.split()).values()) or np.zeros((1, self.width), "f4"), 0)
+        self._recent: dict[str, np.ndarray] = {}  # the least recently used comes first
+        self._lock = threading.Lock()
+
+    def vectors(self, words: Sequence[str]) -> np.ndarray:
+        with self._lock:
+            found = {word: self._recent[word] for word in words if word in self._recent}
+        new = self._encode([word for word in words if word not in found])
+        found |= {word: vector - self._centre for word, vector in new.items()}
+        with self._lock:
+            for word, vector in found.items():
+                self._recent.pop(word, None)
+                self._recent[word] = vector
+            while len(self._recent) > REMEMBERED:
+                del self._recent[next(iter(self._recent))]
+        zeros = np.zeros(self.width, np.float32)
+        return np.array([found.get(word, zeros) for word in words], np.float32).reshape(len(words), self.width)
+
+    def knows(self, word: str) -> bool:
+        return bool(self._spellings(word))
+
+    def _spellings(self, word: str) -> list[Pieces]:
+        """Return the word's pieces in lower case and capitalised, leaving out a spelling that cannot be tokenised.
+
+        Phrases are read in lower case, and a cased model knows German nouns and many names only with their capital.
+        """
+        spellings = [each for each in dict.fromkeys([word, word.capitalize()]) if self.pieces.of(each)]
+        return [tuple(self.pieces.tokenizer.encode(each).ids) for each in spellings]
+
+    def _encode(self, words: Sequence[str]) -> dict[str, np.ndarray]:
+        """Return the uncentred vectors of those words that can be tokenised."""
+        spellings = {word: found for word in words if (found := self._spellings(word))}
+        inputs = list(dict.fromkeys(pieces for found in spellings.values() for pieces in found))
+        means: dict[Pieces, np.ndarray] = {}
+        with tqdm(desc="encode words", total=len(inputs), unit="spelling", delay=2) as bar, torch.inference_mode():
+            for batch in _batches(inputs):
+                states = self.model(input_ids=torch.tensor(batch)).last_hidden_state
+                means.update(zip(batch, states.mean(1).numpy(), strict=True))
+                bar.update(len(batch))
+        return {word: np.mean([means[pieces] for pieces in found], 0) for word, found in spellings.items()}
+
+
+def _batches(inputs: Sequence[Pieces]) -> Iterator[list[Pieces]]:
+    """Yield batches of equally long inputs, which need no padding and no mask."""
+    by_length = defaultdict(list)
+    for pieces in inputs:
+        by_length[len(pieces)].append(pieces)
+    for length, group in by_length.items():
+        size = PIECES_AT_ONCE // length
+        yield from (group[start : start + size] for start in range(0, len(group), size))
