@@ -10,7 +10,7 @@ from arca.cache.files import PathLike
 from arca.cache.folders import SINGLE_FILE, Folder, folder_at
 from arca.cache.migrations import add_fields
 from arca.cache.records import Record, parse_json
-from arca.cache.settings import ExpertSettings, FeatureSettings
+from arca.cache.settings import ExpertSettings, FeatureSettings, TextSettings
 from arca.cache.shards import Shard
 
 
@@ -56,6 +56,14 @@ class FolderRecord(Record):
         folder_at(folder).write(self.FILE, {SINGLE_FILE: f"{text}\n".encode()})
 
 
+class TextShards(Record):
+    """The two tables that depend on how phrases are read, with the settings that made them."""
+
+    settings: TextSettings
+    expressions: Shard
+    words: Shard
+
+
 class Contents(Record):
     """The tables of the last finished extraction. All of its `photos` have all of their features."""
 
@@ -63,6 +71,7 @@ class Contents(Record):
     photos: Shard
     words: Shard
     unreadable_photos: tuple[str, ...] = ()  # their names; see `Expressions.is_readable`
+    earlier_words: tuple[TextShards, ...] = ()  # the same rows, as the runs that were fitted before a change read them
 
 
 class Manifest(FolderRecord):
@@ -71,7 +80,7 @@ class Manifest(FolderRecord):
     FILE = "manifest.json"
     KIND = "a cache"
 
-    format_version: int = 3
+    format_version: int = 4
     store: str
     settings: FeatureSettings  # with the experts that were named last, which a fit reads by default
     earlier_experts: tuple[ExpertSettings, ...] = ()  # kept, but not computed for photos that came later
@@ -84,7 +93,16 @@ class Manifest(FolderRecord):
         """The settings with every expert that has features here."""
         return self.settings.with_experts((*self.settings.experts, *self.earlier_experts))
 
+    def text_shards(self) -> list[TextShards]:
+        """List each way in which the cache holds its phrases, the current one first."""
+        if not (contents := self.contents):
+            return []
+        current = TextShards(settings=self.settings.text, expressions=contents.expressions, words=contents.words)
+        return [current, *contents.earlier_words]
+
     def shards(self) -> list[Shard]:
         """List every shard that the cache needs."""
-        tables = [self.contents.expressions, self.contents.photos, self.contents.words] if self.contents else []
+        tables = [self.contents.photos] if self.contents else []
+        # Text settings that differ only in their subjects share a shard of words.
+        tables += dict.fromkeys(shard for each in self.text_shards() for shard in (each.expressions, each.words))
         return tables + [shard for shards in (*self.features.values(), self.surveyed) for shard in shards]

@@ -26,3 +26,7 @@ def add_fields(record: dict[str, Any]) -> None:
         record["features" if is_run else "settings"]["detector"].setdefault("area_weight", 0.0)
     if version < 3 and is_run:  # the list of train photos had no digest
         record.setdefault("photos_sha256", "")
+    if version < 4:  # words were always looked up in a table, and a run did not list those of its train phrases
+        record["features" if is_run else "settings"]["text"].setdefault("word_vectors", "table")
+        if is_run:
+            record.setdefault("train_phrase_words", [])

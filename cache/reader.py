@@ -10,7 +10,7 @@ from arca.cache.errors import ArcaError, unknown
 from arca.cache.files import PathLike
 from arca.cache.folders import folder_at
 from arca.cache.manifest import Manifest
-from arca.cache.settings import ANCHORS, STATES, ExpertSettings
+from arca.cache.settings import ANCHORS, STATES, ExpertSettings, TextSettings
 from arca.cache.shards import DamagedShardError, ShardFolder, index_shards
 from arca.cache.tables import AnchorFeatures, Anchors, Expressions, Photos, TokenStates, Words, distinct, table_under
 
@@ -24,9 +24,11 @@ class Cache:
 
     Its `expressions`, `photos` and `words` are read at once, and features when they are asked for. `expressions` has
     the rows whose photos could be decoded, and `all_expressions` has the others too.
+
+    If the cache's words were changed and `text` names earlier ones, it is opened as if it still had those.
     """
 
-    def __init__(self, path: PathLike) -> None:
+    def __init__(self, path: PathLike, text: TextSettings | None = None) -> None:
         self.folder = folder_at(path)
         self.path = self.folder.path
         self._indices: dict[str, Any] = {}
@@ -34,21 +36,24 @@ class Cache:
         while True:
             self.manifest = Manifest.read(self.folder)
             try:
-                return self._read_contents()
+                return self._read_contents(text)
             except DamagedShardError:
                 if Manifest.read(self.folder) == self.manifest:  # or else an extraction has just replaced them
                     raise
 
-    def _read_contents(self) -> None:
+    def _read_contents(self, text: TextSettings | None) -> None:
         contents = self.manifest.contents
         if contents is None:
             raise ArcaError(f"The extraction into {self.path} did not finish. Run the same extract-features again.")
-        self.settings = self.manifest.settings
+        stored = self.manifest.text_shards()
+        chosen = next((each for each in stored if text and each.settings.identity() == text.identity()), stored[0])
+        self.settings = self.manifest.settings.with_text(chosen.settings)
+        self.stored = self.manifest.stored.with_text(chosen.settings)  # with the earlier experts too
         self.unreadable_photos = contents.unreadable_photos
         self.shards = ShardFolder(self.folder, self.manifest.store)
         self.photos = self.shards.read(contents.photos, Photos)
-        self.words = self.shards.read(contents.words, Words)
-        self.all_expressions = self.shards.read(contents.expressions, Expressions)
+        self.words = self.shards.read(chosen.words, Words)
+        self.all_expressions = self.shards.read(chosen.expressions, Expressions)
         self.expressions = self.select()
         self.unreadable_rows = len(self.all_expressions) - len(self.expressions)
         if self.unreadable_photos:

@@ -107,6 +107,9 @@ class FeatureSettings(Record):
     def with_experts(self, experts: Iterable[ExpertSettings]) -> Self:
         return self.model_copy(update={"experts": tuple(experts)})
 
+    def with_text(self, text: TextSettings) -> Self:
+        return self.model_copy(update={"text": text})
+
     def with_sources(self, source: Callable[[ModelSettings], str]) -> Self:
         """Copy the settings, with the path or hub id that `source` gives for each model."""
 

@@ -15,8 +15,8 @@ from pydantic import TypeAdapter
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike, digest, is_url
 from arca.cache.folders import SINGLE_FILE, Folder, folder_at
-from arca.cache.manifest import Contents, Manifest
-from arca.cache.settings import ANCHORS, STATES, FeatureSettings
+from arca.cache.manifest import Contents, Manifest, TextShards
+from arca.cache.settings import ANCHORS, STATES, FeatureSettings, TextSettings
 from arca.cache.shards import DamagedShardError, Shard, ShardFolder, T, read_in_parallel
 from arca.cache.tables import Anchors, Expressions, Features, Photos, Words, table_under
 
@@ -39,6 +39,14 @@ def previous_table(folder: Folder, name: str, table: type[T]) -> T | None:
         with suppress(DamagedShardError):
             return ShardFolder(folder, manifest.store).read(getattr(manifest.contents, name), table)
     return None
+
+
+class TextTables(NamedTuple):
+    """A cache's rows and their words, as some text settings read them."""
+
+    settings: TextSettings
+    expressions: Expressions
+    words: Words
 
 
 class ShardSummary(NamedTuple):
@@ -66,7 +74,8 @@ class ShardLists:
     @classmethod
     def of_new_job(cls, shards: ShardFolder, settings: FeatureSettings) -> Self:
         """Choose the names for a new job's lists."""
-        made_with = digest([json.dumps(settings.identity(), sort_keys=True), shards.format.suffix])
+        of_photos = settings.identity() | {"text": None}  # Ranks compute nothing that depends on the words.
+        made_with = digest([json.dumps(of_photos, sort_keys=True), shards.format.suffix])
         return cls(shards, made_with[:8], uuid4().hex[:8])
 
     @property
@@ -105,7 +114,10 @@ class CacheWriter:
     @classmethod
     @contextmanager
     def open(cls, path: PathLike | Folder, settings: FeatureSettings, store: str | None = None) -> Iterator[Self]:
-        """Create the cache, or reopen it if it was made with the same settings."""
+        """Create the cache, or reopen it if it was made with the same settings.
+
+        Its words may change, unless either side has token states, which are stored for one language model only.
+        """
         folder = folder_at(path)
         folder.require_own(Manifest.FILE, Manifest.KIND)
         with folder.sole_writer():
@@ -114,7 +126,10 @@ class CacheWriter:
             if not manifest.features:  # nothing was computed yet, so nothing binds us
                 surveyed = manifest.surveyed if store in (None, manifest.store) else ()
                 manifest = Manifest(store=store or manifest.store, settings=settings, surveyed=surveyed)
-            conflicts = manifest.stored.conflicts(settings)
+            has_states = manifest.settings.text.states or settings.text.states
+            conflicts = manifest.stored.conflicts(
+                settings if has_states else settings.with_text(manifest.settings.text)
+            )
             if store not in (None, manifest.store):
                 conflicts.append(f'store is "{manifest.store}", not "{store}"')
             if conflicts:
@@ -176,19 +191,31 @@ class CacheWriter:
         self.shard_lists.discard(shard_lists)
 
     def finish(
-        self, expressions: Expressions, photos: Photos, words: Words, unreadable_photos: Sequence[str] = ()
+        self,
+        expressions: Expressions,
+        photos: Photos,
+        words: Words,
+        unreadable_photos: Sequence[str] = (),
+        earlier_words: Sequence[TextTables] = (),
     ) -> None:
-        """Make these the cache's expressions, in place of any earlier ones."""
+        """Make these the cache's expressions, in place of any earlier ones. `earlier_words` has the same rows."""
         contents = Contents(
             expressions=self.shards.write("expressions", expressions),
             photos=self.shards.write("photos", photos),
             words=self.shards.write("words", words),
             unreadable_photos=tuple(unreadable_photos),
+            earlier_words=tuple(map(self._write_text, earlier_words)),
         )
         earlier = tuple(each for each in self.settings.lacks(self.manifest.stored) if self.stored_ids[each.key])
         self._commit(contents=contents, settings=self.settings, earlier_experts=earlier, surveyed=())
         self.shard_lists.discard(self.shard_lists.names())
         self.shards.keep_only(self.manifest.shards())
+
+    def _write_text(self, tables: TextTables) -> TextShards:
+        expressions = self.shards.write("expressions", tables.expressions)
+        return TextShards(
+            settings=tables.settings, expressions=expressions, words=self.shards.write("words", tables.words)
+        )
 
     def _summarise(self, shards: Mapping[str, Shard]) -> dict[str, ShardSummary] | None:
         """Summarise shards that belong together, or give None if any of them is damaged."""

@@ -56,6 +56,7 @@ def _describe_cache(path: PathLike, verify: bool) -> dict[str, Any]:
         "bytes": sum(shard.bytes for shard in shards),
         "unreadable_photos": list(manifest.contents.unreadable_photos) if manifest.contents else [],
         "earlier_experts": [expert.name for expert in manifest.earlier_experts],
+        "earlier_words": [each.settings.model_dump(mode="json") for each in manifest.text_shards()[1:]],
         "features": manifest.settings.model_dump(mode="json"),
         "splits": _cached_splits(Cache(path)) if manifest.contents else {},
     }
@@ -111,5 +112,5 @@ def _describe_run(path: Path, verify: bool) -> dict[str, Any]:
         if run.record.features.detector.source.startswith(WITHIN_RUN):  # an export
             verify_models(run.models())
     status = {"kind": "run", "finished": run.finished, "verified": verify, "max_words": run.record.max_words or None}
-    record = run.record.model_dump(mode="json", exclude={"vocabulary", "widths"})
+    record = run.record.model_dump(mode="json", exclude={"vocabulary", "train_phrase_words", "widths"})
     return status | record | {"metrics": run.metrics()}

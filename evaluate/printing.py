@@ -56,6 +56,11 @@ def print_predictions(predictions: Sequence[Mapping[str, Any]]) -> None:
         for rank, found in enumerate([each, *each["alternatives"]]):
             rows.append(["" if rank else each["text"], found["class_name"], *found["bbox"], f"{found['score']:.2f}"])
     _print_table(["phrase", "class"], ["x", "y", "w", "h", "score"], rows)
+    if unknown := dict.fromkeys(word for each in predictions for word in each["unknown_words"]):
+        _print_line(
+            f"The model does not know these words: {', '.join(unknown)}. "
+            "For languages other than English, extract with --preset multilingual and fit again."
+        )
 
 
 def print_sweep(result: Mapping[str, Any]) -> None:
@@ -81,11 +86,14 @@ def _with_spread(figures: Mapping[str, Any] | None) -> str | None:
 
 
 def print_inspection(found: Mapping[str, Any]) -> None:
-    facts = {key: value for key, value in found.items() if key not in {"splits", "features", "recipe", "metrics"}}
+    nested = {"splits", "features", "earlier_words", "recipe", "metrics"}
+    facts = {key: value for key, value in found.items() if key not in nested}
     if features := found.get("features"):
         experts = [("expert", expert) for expert in features["experts"]]
         for role, model in [("detector", features["detector"]), *experts, ("words", features["text"])]:
             facts[f"{role} {model['name']}"] = _as_assignments(model, hidden={"name", "family", "classes"})
+    for number, model in enumerate(found.get("earlier_words", ()), 1):
+        facts[f"earlier words {number}: {model['name']}"] = _as_assignments(model, hidden={"name", "family"})
     if "recipe" in found:
         facts["recipe"] = _as_assignments(found["recipe"])
     if metrics := found.get("metrics"):

@@ -12,19 +12,29 @@ from arca.cache.files import PathLike
 from arca.cache.folders import folder_at
 from arca.cache.formats import shard_format
 from arca.cache.reader import Cache
-from arca.cache.tables import Expressions, Photos, Words, subject_mask
-from arca.cache.writer import CacheWriter, existing_manifest, previous_table
+from arca.cache.settings import TextSettings
+from arca.cache.tables import Expressions, Photos, subject_mask
+from arca.cache.writer import CacheWriter, existing_manifest
 from arca.extract.annotations.true_boxes import align_boxes
-from arca.extract.gathering import CachedRows, describe_replacement, gather_rows, require_corrections, trial_refusal
+from arca.extract.gathering import (
+    CachedRows,
+    describe_replacement,
+    gather_rows,
+    require_corrections,
+    trial_refusal,
+    within_limit,
+)
 from arca.extract.jobs.workers import add_missing, follow
 from arca.extract.models import naming_all_missing
 from arca.extract.photos.survey import stamp_photos, survey_photos
 from arca.extract.presets import Preset, choose_preset, require_effect
 from arca.extract.runtime.machine import device_name
 from arca.extract.runtime.ranks import Ranks, collective
-from arca.extract.text.expressions import tabulate
+from arca.extract.text.earlier import tabulate_all
+from arca.extract.text.languages import foreign_files, is_multilingual
 from arca.extract.text.spans import WHOLE
 from arca.extract.text.tokens import split_words, warn_of_cuts
+from arca.extract.text.vectors import ENGLISH, MULTILINGUAL
 from arca.extract.text.vocabulary import nouns
 
 logger = logging.getLogger(__name__)
@@ -60,8 +70,9 @@ def extract_features(
     """Make `out` a cache of exactly these files' expressions, computing only the features that it lacks.
 
     `val` is a file of corrected predictions, whose rows become the val split and whose boxes count as annotated.
-    Without a `preset`, a cache goes on with its own settings, and a new one gets the default's. Each keyword from
-    `detector` to `quantisation` replaces one of the preset's choices. Returns the cache's path or URL.
+    Without a `preset`, a cache goes on with its own settings, and a new one gets the default's, or the multilingual
+    one's if a file is plainly not in English. Each keyword from `detector` to `quantisation` replaces one of the
+    preset's choices. Returns the cache's path or URL.
     Photos that cannot be decoded raise an error at the very end, when the cache is ready for use without them.
     """
     ranks = Ranks.joined()
@@ -81,22 +92,32 @@ def extract_features(
         shard_format(store)
     if device:
         device_name(device)
+    if limit is not None and limit < 1:
+        raise ArcaError(f"--limit should be at least 1, not {limit}.")
     folder.require_no_writer()
     earlier = CachedRows.read(folder, manifest)
-    rows = gather_rows(annotations, val, images, limit, earlier)
+    rows = gather_rows(annotations, val, images, earlier)
+    foreign = foreign_files(rows)  # before --limit, so that a trial chooses as the whole extraction would
+    if foreign and not (own or preset or words):
+        chosen = choose_preset(MULTILINGUAL, **changes)
+        logger.warning(
+            f"The phrases in {foreign[0]} are not English, so this cache gets --preset {MULTILINGUAL}. "
+            "To overrule that, give --preset default."
+        )
+    rows = within_limit(rows, limit, earlier)
     stamps = stamp_photos(rows, images)
     names = list(stamps)
 
-    settings = own.settings if own and not changes else chosen.settings(manifest.stored if manifest else None)
+    settings = own.settings if own and not changes else chosen.settings(manifest)
     require_effect(settings, expert_size, quantisation)
     with CacheWriter.open(folder, settings, store) as writer, naming_all_missing(writer.settings):
+        if foreign:
+            _warn_if_english(settings.text, foreign[0])
         photos, unreadable = survey_photos(stamps, images, writer.known_photos(), writer.note_surveyed)
         is_cut_alike = manifest and manifest.settings.text.max_tokens == settings.text.max_tokens
         if limit and earlier and not is_cut_alike:
             raise trial_refusal(f"--max-words would change all rows in {folder}.")
-        known_words = previous_table(folder, "words", Words)
-        known_rows = earlier.rows if earlier and is_cut_alike else None
-        expressions, vocabulary = tabulate(align_boxes(rows, photos), names, writer.settings, known_words, known_rows)
+        (_, expressions, vocabulary), *earlier_words = tabulate_all(writer, align_boxes(rows, photos), names)
         warn_of_cuts(expressions, settings.text.max_tokens, settings.text, folder)
         current = CachedRows.of(expressions, names, photos)
         replaced = describe_replacement(earlier, current, folder, is_trial=bool(limit)) if earlier else []
@@ -106,7 +127,13 @@ def extract_features(
         if val:
             require_corrections(Path(val), rows, current, writer.anchor_boxes)
         left_out = sorted(unreadable)
-        writer.finish(*_without_unreadable(expressions, names, photos, left_out), vocabulary, left_out)
+        expressions, photos = _without_unreadable(expressions, names, photos, left_out)
+        earlier_words = [
+            each._replace(expressions=replace(each.expressions, photos=expressions.photos)) for each in earlier_words
+        ]
+        writer.finish(expressions, photos, vocabulary, left_out, earlier_words)
+    if manifest and earlier_words and manifest.settings.text.identity() != settings.text.identity():
+        logger.info(f"New fits on {folder} get the new words and subjects. Earlier runs go on with their own.")
     for message in replaced:
         logger.warning(message)
     if unreadable:
@@ -117,6 +144,16 @@ def extract_features(
     if not manifest or writer.manifest.contents != manifest.contents:
         advise(Cache(folder.path))
     return folder.path
+
+
+def _warn_if_english(text: TextSettings, foreign_file: str) -> None:
+    """Warn if a file in another language is read as English. Whoever chose words and subjects for it is left alone."""
+    if not is_multilingual(text) and (text.name in ENGLISH or text.spans != WHOLE):
+        cost = "and another --out" if text.states else f"as --preset {MULTILINGUAL} has. That recomputes no photo"
+        logger.warning(
+            f"The phrases in {foreign_file} are not English, but are read as English, with {text.name}. "
+            f"Run this again with --words {MULTILINGUAL}, {cost}."
+        )
 
 
 def _without_unreadable(

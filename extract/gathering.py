@@ -102,17 +102,13 @@ def trial_refusal(cause: str, details: Sequence[str] = ()) -> ArcaError:
 
 
 @without_cycle_collection()
-def gather_rows(
-    annotations: Paths, val: PathLike | None, images: Path, limit: int | None, earlier: CachedRows | None
-) -> list[Row]:
-    """Read the annotation files' rows, find their photos, and apply --val and --limit.
+def gather_rows(annotations: Paths, val: PathLike | None, images: Path, earlier: CachedRows | None) -> list[Row]:
+    """Read the annotation files' rows, find their photos, and apply --val.
 
     Without annotation files, each photo in `images` gets a row without text.
     """
     if not images.is_dir():
         raise ArcaError(f"--images {images} is not a folder.")
-    if limit is not None and limit < 1:
-        raise ArcaError(f"--limit should be at least 1, not {limit}.")
     rows = read_annotations([annotations] if isinstance(annotations, str | os.PathLike) else annotations)
     if not rows:
         if earlier and (earlier.rows.has_phrase & ((earlier.rows.splits != VAL) | (not val))).any():
@@ -127,7 +123,12 @@ def gather_rows(
         corrected = locate_photos(read_annotations([val]), images)
         restore_folders(corrected, rows, images)
         rows = with_val(rows, corrected)
-    if limit:  # the photos that the cache has already stay
+    return rows
+
+
+def within_limit(rows: list[Row], limit: int | None, earlier: CachedRows | None) -> list[Row]:
+    """Apply --limit, under which the photos that the cache already has stay, and say how many rows there are."""
+    if limit:
         kept = _first_photos(rows, limit).union(earlier.names if earlier else ())
         rows = [row for row in rows if row.image in kept]
     counts = Counter(row.split for row in rows)

@@ -74,7 +74,7 @@ class Preset(Record):
         """
         own, text = cls.of(cache), cache.settings.text
         if "words" in changes and text.word_vectors == "encoder":
-            is_same = describe_words(changes["words"], [text]).weights_sha256 == text.weights_sha256
+            is_same = describe_words(changes["words"], _known_words(cache)).weights_sha256 == text.weights_sha256
             own = own if is_same else own.changed(word_vectors=DEFAULT.word_vectors, spans=DEFAULT.spans)
         return own.changed(**changes)
 
@@ -91,12 +91,12 @@ class Preset(Record):
         except ValidationError as error:
             raise ArcaError(explain(error)) from None
 
-    def settings(self, cached: FeatureSettings | None = None) -> FeatureSettings:
+    def settings(self, cache: Manifest | None = None) -> FeatureSettings:
         """Resolve the choices into a cache's settings, which identifies the models' weights without loading them.
 
-        The models in `cached` need not be downloaded; see `Registry.describe`.
+        The models in `cache` need not be downloaded; see `Registry.describe`.
         """
-        known = (cached.detector, [cached.text], cached.experts) if cached else (None, [], [])
+        known = (cache.settings.detector, _known_words(cache), cache.stored.experts) if cache else (None, [], [])
         spans, detector, words, *experts = find_all(
             [
                 partial(describe_spans, self.spans),
@@ -184,6 +184,10 @@ def require_effect(settings: FeatureSettings, expert_size: int | None, quantisat
         raise ArcaError(
             "--quantisation int8 applies to the original DETR and to DINOv2. No model here is one of those."
         )
+
+
+def _known_words(cache: Manifest) -> list[TextSettings]:
+    return [cache.settings.text, *(each.settings for each in cache.text_shards())]
 
 
 def _is_coarse(expert: ModelSettings, cells: int) -> bool:

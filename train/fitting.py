@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 
 from arca.cache import ArcaError, Cache
@@ -14,6 +15,7 @@ from arca.cache.errors import listing
 from arca.cache.files import PathLike, digest, local_path
 from arca.cache.folders import DiskFolder
 from arca.cache.records import differences
+from arca.cache.tables import PADDING
 from arca.extract.photos.decoding import require_present
 from arca.extract.runtime.devices import pick_device
 from arca.extract.runtime.ranks import ALONE, Ranks, collective
@@ -27,7 +29,7 @@ from arca.train.loop import Trainer
 from arca.train.made_phrases import speaker_for
 from arca.train.model.methods import method_of, photo_folder, refuse_unread_photos
 from arca.train.recipes import AnyRecipe, resolve_recipe
-from arca.train.runs import Run, RunInProgress, RunRecord
+from arca.train.runs import Run, RunInProgress, RunRecord, cache_for_fit
 
 
 @collective
@@ -65,7 +67,7 @@ def fit(
         raise ArcaError("Each rank of a fit needs a GPU of its own. Start fewer ranks, and leave out --device cuda:N.")
     if ranks.leads:
         DiskFolder(out).require_no_writer()
-    prepared = Fit(Cache(cache), resolved, extension_file, chosen_device, labels, images)
+    prepared = Fit(cache_for_fit(cache, out, ranks), resolved, extension_file, chosen_device, labels, images)
     prepared.warn_of_cuts()
     prepared.run(out, on_epoch, ranks)
     return out
@@ -123,6 +125,7 @@ class Fit:
             photos_sha256=digest(self.photos.ids.tolist()),
             code_sha256=code_digest(recipe, features.experts, Path(extension.record.file) if extension else None),
             vocabulary=tuple(vocabulary),
+            train_phrase_words=tuple(cache.words.words[np.setdiff1d(rows.tokens, PADDING)].tolist()),
         )
 
     def warn_of_cuts(self) -> None:

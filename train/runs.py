@@ -23,6 +23,7 @@ from arca.cache.manifest import FolderRecord
 from arca.cache.records import differences, parse_json
 from arca.cache.settings import FeatureSettings, ModelSettings
 from arca.cache.tables import Expressions, Photos, unknown_fingerprints
+from arca.extract.runtime.ranks import Ranks
 from arca.extract.text.tokens import warn_of_cuts
 from arca.train.data.examples import InputWidths
 from arca.train.extensions import Extension, ExtensionRecord, load_extension
@@ -44,7 +45,7 @@ class RunRecord(FolderRecord):
     FILE = "run.json"
     KIND = "a run"
 
-    format_version: int = 3
+    format_version: int = 4
     recipe: AnyRecipe = Field(discriminator="model")
     extension: ExtensionRecord | None
     cache: str
@@ -59,6 +60,7 @@ class RunRecord(FolderRecord):
     photos_sha256: str  # of the ids in `PHOTO_IDS`; empty in an older run
     code_sha256: str
     vocabulary: tuple[str, ...]  # the words whose vectors are trained, if any
+    train_phrase_words: tuple[str, ...]  # without those of made phrases; empty in an older run
 
     @property
     def method(self) -> Method:
@@ -127,8 +129,8 @@ class Run:
         """Open a cache that has this run's features. By default, it is the one that the run was fitted on."""
         if path is None and not (is_url(self.record.cache) or Path(self.record.cache).exists()):
             raise ArcaError(f"{self.path} was fitted on {self.record.cache}, which is gone. Name the cache as well.")
-        cache = Cache(self.record.cache if path is None else path)
-        stored, needed = cache.manifest.stored, self.record.features
+        cache = Cache(self.record.cache if path is None else path, self.record.features.text)
+        stored, needed = cache.stored, self.record.features
         problems = stored.conflicts(needed)
         problems += [f"the expert {expert.name} is missing" for expert in stored.lacks(needed)]
         if problems:
@@ -217,6 +219,18 @@ class RunInProgress(Run):
 
     def open_cache(self, path: PathLike | None = None) -> Cache:
         return self._cache if path is None else super().open_cache(path)
+
+
+def cache_for_fit(path: PathLike, out: Path, ranks: Ranks) -> Cache:
+    """Open a fit's cache. If `out` holds a run that was begun before the cache's words changed, it keeps its own."""
+    begun = RunRecord.read(out).features.text if ranks.leads and RunRecord.is_in(out) else None
+    cache = Cache(path, ranks.from_leader(begun))
+    if cache.settings != cache.manifest.settings:
+        logger.warning(
+            f"{out} goes on with the earlier words and subjects of {cache.path}, from {cache.settings.text.name}. "
+            "To fit with the current ones, choose another --out."
+        )
+    return cache
 
 
 def host_copy(tensors: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -7,7 +7,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
 from typing import overload
@@ -30,6 +30,8 @@ from arca.extract.runtime.machine import Cores, count_cores
 from arca.extract.text import vectors
 from arca.extract.text.spans import SubjectFinder
 from arca.extract.text.tokens import WORD, split_words, tokenize
+from arca.extract.text.unknown import UnknownWords
+from arca.extract.text.vocabulary import all_words
 from arca.train.data.examples import EncodedRows
 from arca.train.model.interface import ground
 from arca.train.runs import Run
@@ -76,6 +78,10 @@ class Grounder:
             self._words = vectors.load_words(self.features.text)
             if not self._method.fine_tunes:
                 self._encoder = PhotoEncoder(self.features, [self._keys], str(self.device), Cores(1, count_cores()))
+        trained_on = all_words(self.features.detector.classes).union(
+            self._record.train_phrase_words, self._record.vocabulary
+        )
+        self._unknown_among = UnknownWords(self.features.text, self._words, trained_on)
         self._language = None
         if self._method.reads_states:
             from arca.extract.text.language_model import LanguageModel  # transformers takes seconds to load
@@ -145,9 +151,14 @@ class Grounder:
         return self._per_thread.last
 
     def _ground(self, photo: EncodedPhoto, texts: Sequence[str]) -> list[Grounding]:
-        examples = self._method.examples(self._encode_phrases(photo, texts), self._record.vocabulary, self.device)
-        predictions = ground(self.model, examples)
-        return list(to_groundings(predictions, texts, examples.subject_spans, self.features))
+        rows = self._encode_phrases(photo, texts)
+        examples = self._method.examples(rows, self._record.vocabulary, self.device)
+        groundings = to_groundings(ground(self.model, examples), texts, examples.subject_spans, self.features)
+        unknown = self._unknown_among(rows.words)
+        return [
+            replace(found, unknown_words=tuple(dict.fromkeys(word for word in words if word in unknown)))
+            for found, words in zip(groundings, rows.words.words[rows.tokens].tolist(), strict=True)
+        ]
 
     def _encode_phrases(self, photo: EncodedPhoto, texts: Sequence[str]) -> EncodedRows:
         phrases = tokenize(texts, self.features.text.max_tokens, by_dictionary=self.features.text.by_dictionary)

@@ -47,6 +47,7 @@ class Grounding(Detection):
     matches: tuple[Detection, ...]  # the objects that the phrase refers to
     related: Detection | None  # the other object of its strongest relation; None without a relation encoder
     alternatives: tuple[Detection, ...]  # the next likeliest, in order
+    unknown_words: tuple[str, ...] = field(default=(), kw_only=True)  # those that the model cannot know, in lower case
     by_dictionary: bool = field(default=False, kw_only=True, repr=False)  # how `text` was split into words
 
     @property
@@ -67,6 +68,7 @@ class Grounding(Detection):
             "related": self.related and self.related.box_json(),
             "alternatives": [each.box_json() for each in self.alternatives[: top - 1]],
             "subject": self.subject,
+            "unknown_words": list(self.unknown_words),
         }
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from arca.cache.boxes import xywh_to_xyxy
 from arca.cache.errors import ArcaError
-from arca.cache.settings import FeatureSettings
+from arca.cache.settings import FeatureSettings, TextSettings
 from arca.cache.tables import PADDING, Expressions, Words, strings
 from arca.extract.annotations import Row, without_cycle_collection
 from arca.extract.text import vectors
@@ -25,10 +25,13 @@ def tabulate(
     features: FeatureSettings,
     known_words: Words | None = None,
     known_rows: Expressions | None = None,
+    *,
+    is_earlier: bool = False,
 ) -> tuple[Expressions, Words]:
     """Make the cache's tables of expressions and words from annotation rows.
 
     Where the text is the same, the cache's previous tables spare loading the word vectors and the parser.
+    It reports how many words are unknown, unless these are a cache's earlier settings.
     """
     texts, settings = [row.text or "" for row in rows], features.text
     made_words = all_words(features.detector.classes)
@@ -36,17 +39,22 @@ def tabulate(
     if same_rows and known_words and made_words <= set(known_words.words.tolist()):
         return expressions_of(rows, photo_names, same_rows.tokens, same_rows.subject_spans), known_words
     phrases = tokenize(texts, settings.max_tokens, made_words, settings.by_dictionary)
-    if known_words and known_words.words.tolist() == phrases.vocabulary:
-        words = known_words
-    else:
-        words = Words(strings(phrases.vocabulary), vectors.load_words(settings).vectors(phrases.vocabulary))
+    words = _with_vectors(phrases.vocabulary, settings, known_words)
     spans = same_rows.subject_spans if same_rows else SubjectFinder(settings.spans)(phrases.phrases)
-    if (tokens := phrases.tokens[phrases.tokens != PADDING]).size:
+    if not is_earlier and (tokens := phrases.tokens[phrases.tokens != PADDING]).size:
         unknown = np.count_nonzero(words.vectors, axis=1)[tokens] == 0
         if unknown.all():
             raise ArcaError(f"{settings.name} knows none of the phrases' words. Choose other --words.")
         logger.info(f"{len(rows):,} phrases: {unknown.mean():.1%} of their words are unknown to {settings.name}.")
     return expressions_of(rows, photo_names, phrases.tokens, spans), words
+
+
+def _with_vectors(vocabulary: Sequence[str], settings: TextSettings, known: Words | None) -> Words:
+    """Make the table of these words. The source is loaded only for those that `known` lacks."""
+    found = dict(zip(known.words.tolist(), known.vectors, strict=True)) if known else {}
+    if new := [word for word in vocabulary if word not in found]:
+        found.update(zip(new, vectors.load_words(settings).vectors(new), strict=True))
+    return Words(strings(vocabulary), np.stack([found[word] for word in vocabulary]))
 
 
 def expressions_of(

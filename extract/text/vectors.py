@@ -16,6 +16,7 @@ from arca.extract.text.spacy_models import META, find_spacy_model
 
 TOKENIZER, WEIGHTS = "tokenizer.json", "model.safetensors"
 MULTILINGUAL = "multilingual"
+ENGLISH = {"minilm": "sentence-transformers/all-MiniLM-L6-v2", "bert": "google-bert/bert-base-uncased"}
 LONGEST_WORD = 200  # bytes
 SPACY_FILES = [f"vocab/{name}" for name in ("vectors", "vectors.cfg", "key2row", "strings.json")]
 SPACY_NAME = re.compile(r"[a-z]{2,3}_[a-z]+_[a-z]+_(sm|md|lg)")
@@ -23,11 +24,7 @@ TABLE = Family("arca.extract.text.vectors:EmbeddingTable", (CONFIG, TOKENIZER, W
 
 REGISTRY = Registry(
     role="source of word vectors",
-    aliases={
-        "minilm": "sentence-transformers/all-MiniLM-L6-v2",
-        "bert": "google-bert/bert-base-uncased",
-        MULTILINGUAL: "sentence-transformers/distiluse-base-multilingual-cased-v2",
-    },
+    aliases={**ENGLISH, MULTILINGUAL: "sentence-transformers/distiluse-base-multilingual-cased-v2"},
     families={
         **dict.fromkeys(["bert", "distilbert", "mpnet", "xlm-roberta"], TABLE),
         "glove": Family("arca.extract.text.vectors:GloveFile", ()),

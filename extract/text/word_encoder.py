@@ -59,9 +59,6 @@ class WordEncoder:
         zeros = np.zeros(self.width, np.float32)
         return np.array([found.get(word, zeros) for word in words], np.float32).reshape(len(words), self.width)
 
-    def knows(self, word: str) -> bool:
-        return bool(self._spellings(word))
-
     def _spellings(self, word: str) -> list[Pieces]:
         """Return the word's pieces in lower case and capitalised, leaving out a spelling that cannot be tokenised.
 

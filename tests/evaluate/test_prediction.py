@@ -79,7 +79,7 @@ def test_the_one_match_is_the_best_guess_and_json_has_its_documented_keys(ground
     found = grounder(noise_photo(0), "left dog")
     assert (found.matches, found.mask) == ((Detection(found.bbox, found.score, found.class_name),), None)
     entry, box_keys = found.to_json(top=2), ["bbox", "score", "class_name"]
-    assert list(entry) == ["text", *box_keys, "subject_span", "related", "alternatives", "subject"]
+    assert list(entry) == ["text", *box_keys, "subject_span", "related", "alternatives", "subject", "unknown_words"]
     assert [list(box) for box in (entry["related"], *entry["alternatives"])] == [box_keys, box_keys]
 
 

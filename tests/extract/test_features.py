@@ -177,7 +177,6 @@ def test_other_settings_are_refused_by_name(project, work):
         ({"size": 128}, "detector.size is 96, not 128"),
         ({"detector": str(project.models["other-detr"])}, "detector.weights_sha256"),
         ({"experts": [str(namesake)]}, "experts.tiny-dinov2.weights_sha256"),
-        ({"words": str(project.models["other-bert"])}, "text.weights_sha256"),
         ({"store": "zarr"}, 'store is "hdf5", not "zarr"'),
     ]:
         with pytest.raises(ArcaError, match=message):

@@ -8,7 +8,7 @@ from arca.extract.presets import choose_preset
 from arca.extract.text import spans, vectors
 from arca.extract.text.languages import is_plainly_foreign
 from arca.extract.text.span_rules import subject_span
-from arca.extract.text.tokens import split_words, tokenize
+from arca.extract.text.tokens import character_span, split_words, tokenize
 from arca.extract.text.vectors import EmbeddingTable
 from tiny_models import PIECES
 
@@ -24,6 +24,21 @@ from tiny_models import PIECES
 )
 def test_words(text, words):
     assert split_words(text) == words
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "as_given"),
+    [
+        ("左边的长颈鹿。", "左边 的 长颈鹿", "左边 的 长颈鹿"),
+        ("The 2nd 𠮷, T恤!", "the 2nd 𠮷 t 恤", "The 2nd 𠮷 T 恤"),
+        ("ｶﾞｲﾄﾞの左側のキリン", "ガイド の 左側 の キリン", "ｶﾞｲﾄﾞ の 左側 の キリン"),
+        ("แมวสีดำทางซ้าย", "แมว สี ดำ ทาง ซ้าย", "แมว สี ดำ ทาง ซ้าย"),
+    ],
+)
+def test_a_dictionary_finds_real_words_and_their_places(text, words, as_given):
+    assert split_words(text, by_dictionary=True) == words.split()
+    places = [character_span(text, each, each + 1, by_dictionary=True) for each in range(len(words.split()))]
+    assert [text[start:end] for start, end in places] == as_given.split()
 
 
 @pytest.mark.parametrize(
@@ -124,6 +139,12 @@ def test_unknown_words_are_reported(arca, project):
         (["giraffe eating leaves", "pizza slice", "parked motorcycle", "wooden bench"], False),
         (["linker Hund", "die Tasse rechts"], True),
         (["左边的狗"], True),
+        (["ยีราฟทางซ้าย"], True),
+        (["la mujer con el paraguas", "perro de la izquierda"], True),
+        (["guy in blk shrt", "girafe on rite", "lady w umbrela", "2nd zebra frm lft"], False),
+        (["pinot noir", "sauvignon blanc"] * 500, False),
+        (["canis lupus", "felis catus", "panthera leo"], False),
+        (["1 2 3"], False),
         ([""], False),
     ],
 )

@@ -60,6 +60,9 @@ class Project:
         options = {"annotations": self.annotations, "experts": [str(self.models["dinov2"])], **self.options()}
         return extract_features(**options | changes)
 
+    def extract_multilingual(self, **changes):
+        return self.extract(**{"preset": "multilingual", "words": str(self.models["encoder"])} | changes)
+
     def extract_grids(self, **changes):
         experts = [str(self.models[name]) for name in ("detr", "dinov2")]
         with patch.dict(os.environ, ARCA_CPU_RUNTIME="pytorch"):  # each of these models would take seconds to convert

@@ -8,7 +8,7 @@ import numpy as np
 import timm
 import torch
 import transformers
-from tokenizers import Tokenizer, models, pre_tokenizers, processors
+from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
 from arca.extract.detectors.yolov3 import (
     DARKNET_PRIORS,
@@ -142,6 +142,20 @@ def save_bert(folder):
     return folder
 
 
+def save_encoder(folder):
+    """Cased, and with a few Chinese characters, as the multilingual preset's is."""
+    pieces = [*PIECES, "[SEP]", "Dog", *string.ascii_uppercase, *"左边的狗长颈鹿"]
+    config = transformers.DistilBertConfig(vocab_size=len(pieces), dim=20, n_layers=1, n_heads=2, hidden_dim=8)
+    transformers.DistilBertModel(config).save_pretrained(folder)
+    tokenizer = Tokenizer(models.WordPiece({piece: number for number, piece in enumerate(pieces)}, unk_token="[UNK]"))
+    tokenizer.normalizer = normalizers.BertNormalizer(lowercase=False)
+    tokenizer.pre_tokenizer = pre_tokenizers.BertPreTokenizer()
+    tokenizer.add_special_tokens([*PIECES[:3], "[SEP]"])
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", pieces.index("[SEP]")), ("[CLS]", 2))
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
 SAVERS = {
     **{name: partial(save_detr, family=name) for name in ("detr", "conditional_detr", "dab-detr", "deformable_detr")},
     **{name: partial(save_rt_detr, family=name) for name in ("rt_detr", "rt_detr_v2", "d_fine", "deimv2")},
@@ -160,6 +174,7 @@ SAVERS = {
     "timm-pit": partial(save_timm, architecture="pit_ti_224"),
     "timm-two-branches": partial(save_timm, architecture="crossvit_tiny_240"),
     "bert": save_bert,
+    "encoder": save_encoder,
     "other-detr": save_detr,
     "other-dinov2": partial(save_dinov2, width=24),
     "other-bert": save_bert,
