@@ -32,7 +32,9 @@ images_option = click.option("--images", type=PATH, metavar="DIR", help="A fine-
 def recipe_options(command: Any) -> Any:
     """Add the options that `fit` and `sweep` share."""
     options = [
-        click.option("--recipe", default="default", show_default=True, help="default, paper, plaed or plaed-paper."),
+        click.option(
+            "--recipe", default="default", show_default=True, help="default, quick, paper, plaed, plaed-paper."
+        ),
         click.option("--config", type=PATH, metavar="FILE", help="A TOML file of changes to the recipe."),
         click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a setting. Repeatable."),
         click.option("--epochs", type=int, metavar="N", help="Short for --set epochs=N."),

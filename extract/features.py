@@ -31,10 +31,10 @@ from arca.extract.presets import Preset, choose_preset, require_effect
 from arca.extract.runtime.machine import device_name
 from arca.extract.runtime.ranks import Ranks, collective
 from arca.extract.text.earlier import tabulate_all
-from arca.extract.text.languages import foreign_files, is_multilingual
+from arca.extract.text.languages import foreign_files
 from arca.extract.text.spans import WHOLE
 from arca.extract.text.tokens import split_words, warn_of_cuts
-from arca.extract.text.vectors import ENGLISH, MULTILINGUAL
+from arca.extract.text.vectors import ENGLISH, MULTILINGUAL, is_multilingual
 from arca.extract.text.vocabulary import nouns
 
 logger = logging.getLogger(__name__)
@@ -194,7 +194,7 @@ def subjects_known(cache: Cache) -> float | None:
     rows, classes = cache.expressions, cache.settings.detector.classes
     if not classes or cache.settings.text.spans == WHOLE or not rows.has_phrase.any():
         return None
-    names = set(split_words(" ".join(noun for name in classes for noun in nouns(name))))
+    names = set(split_words(" ".join(noun for name in classes for noun in nouns(name)))) - {"or"}
     names = {name + ending for name in names if len(name) > 1 for ending in ("", "s", "es")}
     is_name = np.array([word in names for word in cache.words.words.tolist()])
     return float(np.mean((is_name[rows.tokens] & subject_mask(rows.subject_spans, rows.tokens.shape[1])).any(1)))

@@ -97,7 +97,7 @@ class Fit:
         assert encoded.anchors
         if folder:  # or else scoring them would fail, an epoch from now
             require_present(cache.photos_of(val_rows(cache, recipe))[0], folder)
-        speaker = speaker_for(cache, rows, encoded.anchors, recipe.made_phrases)
+        speaker = speaker_for(cache, rows, encoded.anchors, recipe.made_phrases, recipe.seed)
         if not speaker and not rows.has_phrase.any():
             raise ArcaError(
                 f"{cache.path} has no phrases, and none are made from detections. Extract with an annotation file, "

@@ -17,6 +17,7 @@ from arca.extract.runtime.machine import reuse_freed_memory
 from arca.extract.runtime.ranks import ALONE, Ranks
 from arca.train.data.examples import Examples, in_batches
 from arca.train.gradients import average
+from arca.train.made_phrases.lexicon import Lexicon
 from arca.train.model.interface import Head
 from arca.train.recipes import Recipe
 from arca.train.runs import host_copy
@@ -41,15 +42,17 @@ class Trainer:
         reuse_freed_memory()
         self.model, self.recipe, self.examples, self.ranks = model, model.recipe, examples, ranks
         self.bar_options = {"disable": True} if quiet else ranks.bar_options
-        self.optimizer = torch.optim.AdamW(
-            model.parameter_groups(), betas=BETAS, weight_decay=self.recipe.weight_decay, fused=True
-        )
+        weight_decay = self.recipe.weight_decay_for(len(examples))
+        self.optimizer = torch.optim.AdamW(model.parameter_groups(), betas=BETAS, weight_decay=weight_decay, fused=True)
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
         """Pass over every row once, counting epochs from 1. Returns the mean losses and the speed."""
         recipe, count, started = self.recipe, len(self.examples), time.perf_counter()
         random = np.random.default_rng([recipe.seed, epoch])
         torch.manual_seed(random.integers(2**63) + self.ranks.rank)
+        if (speaker := self.examples.speaker) and self.model.learns_lexicon_before(epoch):
+            learned = self.model.eval().learn_lexicon(self.examples) if self.ranks.leads else None
+            speaker.learn(self.ranks.from_leader(learned) or speaker.lexicon)
         self.model.train()
         sums: dict[str, Tensor] = {}
         done = 0
@@ -106,17 +109,23 @@ class Trainer:
         state = {f"model.{name}": tensor for name, tensor in self.model.state_dict().items()}
         for index, moments in self.optimizer.state_dict()["state"].items():
             state |= {f"optimizer.{index}.{name}": tensor for name, tensor in moments.items()}
+        if speaker := self.examples.speaker:
+            state |= {f"lexicon.{name}": torch.from_numpy(array) for name, array in speaker.lexicon.to_arrays().items()}
         return host_copy(state)
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        weights, optimizer = {}, self.optimizer.state_dict()
+        weights, lexicon, optimizer = {}, {}, self.optimizer.state_dict()
         for key, tensor in state.items():
             owner, name = key.split(".", 1)
             if owner == "model":
                 weights[name] = tensor
+            elif owner == "lexicon":
+                lexicon[name] = tensor.numpy()
             else:
                 index, name = name.split(".")
                 optimizer["state"].setdefault(int(index), {})[name] = tensor
+        if self.examples.speaker:
+            self.examples.speaker.learn(Lexicon.from_arrays(**lexicon))
         self.model.load_state_dict(weights)
         self.optimizer.load_state_dict(optimizer)
         for parameter, moments in self.optimizer.state.items():  # the fused step assumes the parameter's own layout

@@ -13,7 +13,7 @@ from arca.extract.annotations import Row, without_cycle_collection
 from arca.extract.text import vectors
 from arca.extract.text.spans import SubjectFinder
 from arca.extract.text.tokens import tokenize
-from arca.extract.text.vocabulary import all_words
+from arca.extract.text.vocabulary import PARTICLES, all_words
 
 logger = logging.getLogger(__name__)
 
@@ -35,6 +35,8 @@ def tabulate(
     """
     texts, settings = [row.text or "" for row in rows], features.text
     made_words = all_words(features.detector.classes)
+    if made_words and settings.word_vectors == "encoder":
+        made_words.update(PARTICLES)
     same_rows = known_rows if known_rows and known_rows.texts.tolist() == texts else None
     if same_rows and known_words and made_words <= set(known_words.words.tolist()):
         return expressions_of(rows, photo_names, same_rows.tokens, same_rows.subject_spans), known_words

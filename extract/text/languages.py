@@ -1,4 +1,4 @@
-"""Telling English from other languages, in phrases and in word vectors."""
+"""Telling phrases in English from those in other languages."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -6,12 +6,10 @@ from functools import cache
 
 import regex
 
-from arca.cache.settings import TextSettings
 from arca.extract.annotations import Row
 from arca.extract.coco import CLASSES
 from arca.extract.text import span_rules
 from arca.extract.text.tokens import split_words
-from arca.extract.text.vectors import MULTILINGUAL
 from arca.extract.text.vocabulary import all_words
 
 SAMPLE = 2000
@@ -21,11 +19,6 @@ FAMILIAR_SHARE = 0.5  # of the words; other languages share a few with English, 
 LEAD = 15  # in log likelihood, of the likeliest language over English
 MOST_FILES = 20  # more are taken for parts of one, such as a file for each photo
 NOT_LATIN = regex.compile(r"[\p{L}--\p{Latin}--\p{Common}]", regex.VERSION1)
-
-
-def is_multilingual(settings: TextSettings) -> bool:
-    """Tell whether these word vectors are meant for more languages than English."""
-    return settings.word_vectors == "encoder" or MULTILINGUAL in settings.name
 
 
 def foreign_files(rows: Sequence[Row]) -> list[str]:
@@ -39,17 +32,22 @@ def foreign_files(rows: Sequence[Row]) -> list[str]:
     return [file for file, texts in by_file.items() if is_plainly_foreign(texts)]
 
 
+def is_plainly_english(texts: Sequence[str]) -> bool:
+    """Tell whether the phrases, taken together, consist of familiar English words. In doubt, they do not."""
+    words = _sample(texts)[1]
+    if 20 * sum(word in SURELY_ENGLISH for word in words) >= len(words):
+        return True
+    return sum(word in _familiar_words() for word in words) >= FAMILIAR_SHARE * len(words)
+
+
 def is_plainly_foreign(texts: Sequence[str]) -> bool:
     """Tell whether the phrases, taken together, are in another language. In doubt, they are English."""
-    phrases = [split_words(text) for text in texts[:: 1 + len(texts) // SAMPLE] if text]
-    words = [word for phrase in phrases for word in phrase if not word.isdecimal()]
-    if 20 * sum(word in SURELY_ENGLISH for word in words) >= len(words):
+    if is_plainly_english(texts):  # the library learnt from sentences, and often takes English fragments for foreign
         return False
+    phrases, words = _sample(texts)
     if 2 * sum(bool(NOT_LATIN.search(word)) for word in words) > len(words):
         return True
-    # The library learnt from sentences, and often takes a few English fragments for another language.
-    is_familiar = sum(word in _familiar_words() for word in words) >= FAMILIAR_SHARE * len(words)
-    if is_familiar or len(words) <= FEWEST_WORDS * len(phrases):
+    if len(words) <= FEWEST_WORDS * len(phrases):
         return False
     import py3langid
 
@@ -57,6 +55,12 @@ def is_plainly_foreign(texts: Sequence[str]) -> bool:
     likelihoods = dict(py3langid.rank(" ".join(distinct)))
     likeliest = max(likelihoods, key=likelihoods.__getitem__)
     return likeliest != "la" and likelihoods[likeliest] - likelihoods["en"] > LEAD  # Latin would be names of species
+
+
+def _sample(texts: Sequence[str]) -> tuple[list[list[str]], list[str]]:
+    """Return some of the phrases, split into words, and all of those words that are not numbers."""
+    phrases = [split_words(text) for text in texts[:: 1 + len(texts) // SAMPLE] if text]
+    return phrases, [word for phrase in phrases for word in phrase if not word.isdecimal()]
 
 
 @cache

@@ -6,8 +6,8 @@ import numpy as np
 
 from arca.cache.settings import TextSettings
 from arca.cache.tables import Words
-from arca.extract.text.languages import NOT_LATIN, is_multilingual
-from arca.extract.text.vectors import EmbeddingTable, WordSource
+from arca.extract.text.languages import NOT_LATIN
+from arca.extract.text.vectors import EmbeddingTable, WordSource, is_multilingual
 
 ENDINGS = ("s", "es", "ed", "er", "ers", "est", "ing", "ly", "ish")
 SHORTEST_STEM = 3

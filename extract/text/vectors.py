@@ -33,6 +33,11 @@ REGISTRY = Registry(
 )
 
 
+def is_multilingual(settings: TextSettings) -> bool:
+    """Tell whether these word vectors are meant for more languages than English."""
+    return settings.word_vectors == "encoder" or MULTILINGUAL in settings.name
+
+
 def describe_words(name: str, cached: Sequence[ModelSettings]) -> ModelSettings:
     """Identify a source of word vectors: a GloVe file, a spaCy model, or a language model's name or folder."""
     path = Path(name)

@@ -15,7 +15,9 @@ from arca.train.recipes import RECIPES
 
 
 def gradients(case, rows, ranks):
-    recipe = RECIPES[case["recipe"]].changed(case["settings"] | {"dropout": 0, "max_gradient_norm": 1e9})
+    recipe = RECIPES[case["recipe"]]
+    nothing_random = {key: 0 for key in ("dropout", "word_noise") if key in recipe.settings()}
+    recipe = recipe.changed(case["settings"] | nothing_random | {"max_gradient_norm": 1e9})
     fit = Fit(Cache(case["cache"]), recipe, None, torch.device("cpu"), images=case.get("images"))
     trainer, random = Trainer(fit.model.train(), fit.examples, ranks), np.random.default_rng(0)
     trainer.learn(*fit.examples.step(fit.examples.sample(np.array(rows), random), random, ranks), epochs_done=0.5)

@@ -116,7 +116,7 @@ def similarities(model, examples, row, photo):
     """âᵢᵀ s_c / τ [K] and r_ijᵀ s / τ [K, K]"""
     tokens = [token for token in examples.tokens[row] if token]
     s, s_c = sentence_and_subject(model.text, examples.word_vectors[tokens], examples.subject_spans[row])
-    anchors, experts, _, _, boxes, sizes = examples.scenes(torch.arange(len(examples.photo_ids)).numpy())
+    anchors, experts, _, _, boxes, sizes, _ = examples.scenes(torch.arange(len(examples.photo_ids)).numpy())
     count, tau = anchors.shape[1], math.sqrt(len(s))
     routed = [
         routed_anchor(model.routing, anchors[photo, i].float(), [expert[photo, i].float() for expert in experts])

@@ -21,6 +21,7 @@ from arca.train.model.arca.batches import AnchorExamples
 from arca.train.model.arca.head import Arca
 from arca.train.model.arca.inference import anchor_scores
 from arca.train.model.arca.losses import arca_losses
+from arca.train.model.arca.lstm import Lstm
 from arca.train.model.arca.packing import EMPTY, TOKEN_MULTIPLE, pack, share_rows
 from arca.train.model.layers import Dropout
 from arca.train.recipes import RECIPES
@@ -80,6 +81,7 @@ def test_similarities_and_inference(scene_cache):
 @torch.no_grad()
 def test_with_our_additions_all_ways_of_scoring_agree(scene_cache):
     model, examples = build(scene_cache, **RECIPES["default"].settings())
+    model.eval()
     batch = examples.batch(examples.sample(np.arange(8)))  # two phrases for each photo
     encoding = model(batch)
     expected = encoding.across().within(batch.own_photo)
@@ -90,19 +92,21 @@ def test_with_our_additions_all_ways_of_scoring_agree(scene_cache):
 @torch.no_grad()
 def test_the_default_recipes_scores_and_its_loss_on_made_phrases(scene_cache):
     model, examples = build(scene_cache, **RECIPES["default"].settings() | {"width": 16, "prototypes": 8})
+    model.eval()
     cache = Cache(scene_cache)
     speaker = speaker_for(cache, cache.select(["train"]), examples.detections, per_photo=3)
     sample = dataclasses.replace(examples, speaker=speaker).sample(ROWS[:3], np.random.default_rng(0))
     batch = examples.batch(sample)
     batch.scenes.objectness.uniform_(0.1, 1)
+    batch.scenes.classes.remainder_(2)  # so that each anchor has others to be ranked among
     expected = [
         additions.default_scores(model, examples.word_vectors[tokens[tokens > 0]], batch.scenes, photo)
         for tokens, photo in zip(sample.tokens, sample.own_photo, strict=True)
     ]
     own = model(batch).photos(torch.from_numpy(sample.own_photo)).photo_by_photo()
     assert_close(anchor_scores(own, model.recipe), torch.stack(expected), rtol=1e-4, atol=1e-4)
-    made_loss = additions.known_anchor_loss(expected[3:], sample.made_anchors)
-    assert len(sample.made_anchors) == 6
+    made_loss = additions.made_loss(expected[3:], sample.made.fits.tolist())
+    assert len(sample.made.fits) == 6
     assert_close(arca_losses(model, model(batch), batch)["made"], made_loss, rtol=1e-4, atol=1e-4)
 
 
@@ -114,6 +118,19 @@ def test_the_prior_alone_decides_when_the_phrase_says_nothing(scene_cache):
     corners = batch.scenes.boxes_xyxy[0]
     expected = batch.scenes.objectness[0] * (corners[:, 2:] - corners[:, :2]).prod(1).sqrt()
     assert_close(anchor_scores(silent.photo_by_photo(), model.recipe).exp()[0], expected / expected.sum())
+
+
+@pytest.mark.parametrize("round_steps", [False, True])
+def test_the_lstms_training_pass_has_the_states_and_gradients_of_torchs(round_steps):
+    torch.manual_seed(0)
+    lstm, vectors = Lstm(5, 4).double(), torch.randn(7, 5, dtype=torch.float64, requires_grad=True)
+    step_sizes = torch.from_numpy(pack(np.arange(9) < np.arange(20)[:, None] % 9 + 1, round_steps)[1])
+    words = torch.randint(7, [step_sizes.sum()])
+    weights = torch.randn(len(words), 4)
+    fast, reference = (lstm.train(mode).states(vectors, words, step_sizes) for mode in (True, False))
+    assert_close(fast, reference)
+    gradients = (torch.autograd.grad((z * weights).sum(), [vectors, *lstm.parameters()]) for z in (fast, reference))
+    assert_close(*gradients, rtol=1e-5, atol=1e-6)
 
 
 def test_relation_features_in_full():

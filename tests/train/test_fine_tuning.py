@@ -111,7 +111,7 @@ def test_what_a_flip_would_falsify_is_not_flipped(text):
 
 
 @pytest.mark.parametrize(
-    ("text", "variants"), [("left dog", {"left dog", "right dog"}), ("der Hund links", {"der hund links"})]
+    ("text", "variants"), [("left dog", {"left dog", "right dog"}), ("Hund links", {"hund links"})]
 )
 def test_a_batchs_pictures_phrases_and_boxes_change_together(project, text, variants):
     for row in project.rows:

@@ -14,6 +14,8 @@ SETTINGS |= {
     "attribute_text": "subject",
     "relation_width": 64,
     "geometry_width": 32,
+    "weight_decay": 0,
+    "batch_size": 64,
 }
 
 

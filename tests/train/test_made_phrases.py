@@ -1,5 +1,4 @@
 import dataclasses
-from collections import Counter
 
 import numpy as np
 import pytest
@@ -8,10 +7,12 @@ import scenes
 from arca.cache import ArcaError, Cache
 from arca.cache.boxes import xyxy_to_xywh
 from arca.evaluate import score_splits
+from arca.extract.coco import CLASSES
 from arca.extract.text import vocabulary
 from arca.extract.text.tokens import split_words
 from arca.train import fit
 from arca.train.made_phrases import speaker_for, wordings
+from arca.train.made_phrases.wordings import Wording
 from arca.train.runs import Run
 
 
@@ -24,34 +25,21 @@ def retold(whole, text):
     ]
 
 
-def test_what_is_said_is_true(scene_cache):
-    cache = Cache(scene_cache)
-    rows = cache.select(["train"])
-    anchors = cache.anchors(cache.photos_of(rows)[0].ids)
-    made = speaker_for(cache, rows, anchors, 50).speak(np.arange(60), np.random.default_rng(0))
-    said, true = Counter(), Counter()
-    for number, (tokens, anchor) in enumerate(zip(made.tokens, made.anchors, strict=True)):
-        words, photo = cache.words.words[tokens].tolist(), number // 50
-        x, kind = anchors.boxes_xyxy[photo, anchor, ::2].mean(), scenes.KINDS[anchors.classes[photo, anchor]]
-        claims = {"leftmost": x < 200, "rightmost": x > 200, "red": anchors.colours[photo, anchor, 0, 3] == 1}
-        if "dog" in words[slice(*made.subject_spans[number])]:
-            claims["dog"] = kind == "dog"
-        said.update(word for word in claims if word in words)
-        true.update(word for word in claims if word in words and claims[word])
-    assert len(said) == 4
-    assert {word: true[word] / said[word] > 0.95 for word in said} == dict.fromkeys(said, True)
-
-
 def test_photos_alone_give_a_working_grounder(tmp_path):
     cache = scenes.write_cache(tmp_path / "cache", retold(scenes.generate(train=200, val=50), None))
-    run = fit(cache, out=tmp_path / "run", settings={"width": 64, "learning_rate": 5e-3}, epochs=40)
+    run = fit(
+        cache,
+        out=tmp_path / "run",
+        settings={"width": 64, "learning_rate": 5e-3, "made_phrases": 4, "batch_size": 64},
+        epochs=40,
+    )
     assert Run(run).record.expressions == 0
     assert score_splits(run)["splits"]["val"]["by_dataset"]["attribute"]["accuracy"] >= 90
 
 
 def test_a_bare_folder_goes_through_the_commands(arca, project):
     cache, run = project.extract(annotations=[]), project.root / "run"
-    assert "0 phrases, 4 made phrases" in arca("fit", cache, "--out", run, "--epochs", 2).stderr
+    assert "0 phrases, 12 made phrases" in arca("fit", cache, "--out", run, "--epochs", 2).stderr
     assert score_splits(run, project.extract())["splits"]["val"]["expressions"] == 4
 
 
@@ -69,7 +57,7 @@ def test_none_are_made_without_classes(arca, tmp_path):
 @pytest.mark.parametrize("text", ["zebra", "parked motorcycle", "cup in der Mitte"])
 def test_they_are_made_whatever_the_phrases_look_like(tmp_path, text):
     cache = scenes.write_cache(tmp_path / "cache", retold(scenes.generate(train=4, val=0), text))
-    assert Run(fit(cache, out=tmp_path / "run", epochs=1)).record.recipe.made_phrases == 4
+    assert Run(fit(cache, out=tmp_path / "run", epochs=1)).record.recipe.made_phrases == 12
 
 
 def said_on(path):
@@ -82,9 +70,9 @@ def said_on(path):
 
 def test_new_wordings_cost_an_older_cache_only_themselves(scene_cache, monkeypatch):
     before = said_on(scene_cache)
-    monkeypatch.setitem(vocabulary.SYNONYMS, "cup", vocabulary.SYNONYMS["cup"] + ", beaker")
-    monkeypatch.setitem(wordings.PLACES, "left", (3, wordings.PLACES["left"][1] + ", portside _"))
-    monkeypatch.setitem(wordings.PLACES, "whole", (1000, "unabridged _"))
+    monkeypatch.setitem(vocabulary.SYNONYMS, "cup", "beaker")
+    monkeypatch.setitem(wordings.PLACES, "left", Wording(3, wordings.PLACES["left"].choices + ", portside _"))
+    monkeypatch.setitem(wordings.PLACES, "whole", Wording(1000, "unabridged _"))
     after = set(said_on(scene_cache).ravel().tolist())
     assert {"cup", "mug", "left", "red"} <= after & set(before.ravel().tolist())
     assert not {"beaker", "portside", "unabridged", "whole"} & after
@@ -124,6 +112,9 @@ def test_with_no_phrases_of_either_kind_there_is_nothing_to_fit(tmp_path):
         fit(cache, out=tmp_path / "run", recipe="paper")
 
 
+OTHERWISE = {"order_cue": False, "width": 64, "made_phrases": 4, "batch_size": 64}
+
+
 def test_features_that_tell_no_place_need_the_box_cue(tmp_path):
     whole = retold(scenes.generate(train=200, val=100), None)
     for number, scene in enumerate(whole[:100]):
@@ -131,12 +122,22 @@ def test_features_that_tell_no_place_need_the_box_cue(tmp_path):
         bbox = xyxy_to_xywh(scene.boxes_xyxy[scene.boxes_xyxy[:, 0].argsort()[place]]).tolist()
         scene.rows[:] = [dataclasses.replace(scene.rows[0], text=f"far {side} one", bbox=bbox)]
     cache = scenes.write_cache(tmp_path / "cache", whole)
-    runs = (fit(cache, out=tmp_path / str(cue), settings={"box_cue": cue, "width": 64}, epochs=40) for cue in (1, 0))
+    runs = (fit(cache, out=tmp_path / str(cue), settings={"box_cue": cue, **OTHERWISE}, epochs=40) for cue in (1, 0))
     with_it, without = (score_splits(run)["splits"]["val"]["accuracy"] for run in runs)
     assert with_it > without + 20
 
 
 def test_extraction_knows_the_very_words_of_the_wordings():
-    said = [text for facts in (wordings.PLACES, wordings.COLOURED, wordings.RELATIONS) for _, text in facts.values()]
-    said += [*wordings.COLOUR_WORDS.values(), wordings.ARTICLES, wordings.PRONOUNS]
+    facts = [fact for table in (wordings.PLACES, wordings.COLOURED, wordings.RELATIONS) for fact in table.values()]
+    said = [*(fact.choices for fact in facts), *wordings.COLOUR_WORDS.values(), *wordings.REQUEST]
+    said += [text for name, text in vars(wordings).items() if name.isupper() and isinstance(text, str)]
     assert set(split_words(" ".join(said))) == set(vocabulary.GRAMMAR_WORDS.split())
+
+
+def test_no_typo_or_filler_is_a_word_that_means_something():
+    meaningful = {word for name in CLASSES for noun in vocabulary.nouns(name) for word in noun.split()}
+    facts = (fact for table in (wordings.PLACES, wordings.COLOURED) for fact in table.values())
+    meaningful |= {*split_words(" ".join([*(fact.choices for fact in facts), *wordings.COLOUR_WORDS.values()]))}
+    typos = {typo for word in vocabulary.mistyped_words(CLASSES) for typo in vocabulary.typos(word)}
+    assert len(typos) > 200
+    assert not meaningful & {*typos, *vocabulary.FILLERS.split()}

@@ -129,7 +129,8 @@ def test_a_batchs_targets_are_the_labels_by_their_scores_and_then_the_made_phras
     examples, random = Fit(Cache(grid_cache), RECIPES["plaed"], None, CPU, labels).examples, np.random.default_rng(0)
     draw = examples.sample(np.array([2, 0]), random)
     batch, targets = examples.step(draw, random, ALONE)
-    made = [some[photo].boxes_xyxy[anchor] for photo, anchor in zip([1] * 4 + [0] * 4, draw.made_anchors, strict=True)]
+    likeliest = draw.made.fits.argmax(1)
+    made = [some[photo].boxes_xyxy[anchor] for photo, anchor in zip([1] * 4 + [0] * 4, likeliest, strict=True)]
     np.testing.assert_allclose(
         targets.boxes_xyxy * torch.tensor(2 * scenes.SIZE), [[40, 50, 120, 150]] * 2 + made, 1e-5
     )

@@ -16,7 +16,7 @@ from arca.cache.settings import ExpertSettings
 from arca.cache.tables import PADDING, AnchorFeatures, Anchors, Expressions, Photos, TokenStates, Words, distinct
 from arca.extract.photos.decoding import load_unchanged, require_present
 from arca.extract.runtime.ranks import Ranks
-from arca.train.made_phrases import Speaker
+from arca.train.made_phrases import MadePhrases, Speaker
 
 MADE = -1
 
@@ -73,7 +73,7 @@ class Sample(NamedTuple):
     own_photo: np.ndarray  # [B] positions in `photos`
     tokens: np.ndarray  # [B, L]
     subject_spans: np.ndarray  # [B, 2]
-    made_anchors: np.ndarray | None  # what the made phrases describe
+    made: MadePhrases | None
 
     @property
     def given(self) -> np.ndarray:
@@ -148,7 +148,7 @@ class Examples(ABC):
         given = rows, own_photo[has_phrase], _padded(self.tokens[rows], width), self.subject_spans[rows]
         more = np.full(len(their_photos), MADE), their_photos, _padded(made.tokens, width), made.subject_spans
         rows, own_photo, tokens, spans = map(np.concatenate, zip(given, more, strict=True))
-        return Sample(photos, rows, own_photo, tokens, spans, made.anchors)
+        return Sample(photos, rows, own_photo, tokens, spans, made)
 
     def digest(self) -> str:
         """Digest the rows and their supervision. Whatever else their cache holds does not count."""

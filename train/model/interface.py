@@ -17,6 +17,7 @@ from arca.cache.tables import NO_CLASS, Expressions, Table
 from arca.extract.runtime.devices import fast_precision
 from arca.extract.runtime.ranks import Ranks
 from arca.train.data.examples import EncodedRows, Examples, InputWidths, Sample, in_batches
+from arca.train.made_phrases.lexicon import Lexicon
 from arca.train.recipes import Recipe
 
 if TYPE_CHECKING:
@@ -61,9 +62,17 @@ class Head(nn.Module, ABC):
     @abstractmethod
     def predict(self, examples: Any, sample: Sample) -> Predictions: ...
 
+    @abstractmethod
     def parameter_groups(self) -> list[dict[str, Any]]:
         """List the optimiser's groups, each with its `share_of_rate` of the learning rate."""
-        return [{"params": list(self.parameters()), "share_of_rate": 1.0}]
+
+    def learns_lexicon_before(self, epoch: int) -> bool:
+        """Tell whether it is time to teach the speaker the user's own words."""
+        return False
+
+    def learn_lexicon(self, examples: Any) -> Lexicon | None:
+        """Learn the user's words from the head's guesses so far. Give None if no word can be learned."""
+        raise NotImplementedError
 
     def retrieval_score(self, examples: Any) -> float:
         """How well phrases retrieve their own photo, in percent. A method with anchors has this score."""

@@ -19,26 +19,40 @@ logger = logging.getLogger(__name__)
 
 AnyRecipe = ArcaRecipe | PlaedRecipe
 
+DEFAULT = ArcaRecipe(
+    made_phrases=12,
+    learned_words=True,
+    width=160,
+    attention_layers=0,
+    dropout=0,
+    word_noise=0.027,
+    polarity=True,
+    colour_cue=True,
+    box_cue=True,
+    order_cue=True,
+    relation_width=32,
+    geometry_width=16,
+    attribute_text="sentence",
+    cosine_scale=30,
+    prior=True,
+    inference_top_k=100,
+    contrast="bag",
+    joint_contrast=True,
+    known_anchor_weight=30,
+    epochs=0,
+    auto_steps=880,
+    batch_size=32,
+    learning_rate=4e-3,
+    warmup_epochs=1.0,
+    weight_decay=1.0,
+    decay_steps=1200,
+)
+QUICK = DEFAULT.changed(
+    {"made_phrases": 6, "width": 96, "auto_steps": 280, "fewest_epochs": 2, "learning_rate": 6e-3, "warmup_epochs": 0.5}
+)
 RECIPES: dict[str, AnyRecipe] = {
-    "default": ArcaRecipe(
-        made_phrases=4,
-        width=128,
-        attention_layers=0,
-        dropout=0,
-        colour_cue=True,
-        box_cue=True,
-        relation_width=32,
-        geometry_width=16,
-        attribute_text="sentence",
-        cosine_scale=60,
-        prior=True,
-        contrast="bag",
-        joint_contrast=True,
-        known_anchor_weight=10,
-        epochs=0,
-        learning_rate=2e-3,
-        warmup_epochs=1.0,
-    ),
+    "default": DEFAULT,
+    "quick": QUICK,
     "paper": ArcaRecipe(),
     "plaed": PlaedRecipe(
         made_phrases=4,

@@ -8,16 +8,18 @@ from arca.train.recipes.base import Recipe
 
 
 class ArcaRecipe(Recipe):
-    AUTO_STEPS, AUTO_EPOCHS = 400, (10, 100)
-
     model: Literal["arca"] = "arca"
     box_budget: NonNegativeInt = 0
+    learned_words: bool = False
 
     # Model
     attention_layers: int = Field(3, ge=0)
     train_words: bool = False
+    word_noise: NonNegativeFloat = 0.0
     colour_cue: bool = False
     box_cue: bool = False
+    order_cue: bool = False
+    polarity: bool = False
     enhancer: bool = True
     prototypes: PositiveInt = 100
     relation_encoder: bool = True

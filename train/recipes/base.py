@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 from pydantic import (
     AfterValidator,
@@ -21,6 +21,7 @@ from arca.cache.errors import ArcaError, explain, unknown
 from arca.cache.records import Record
 
 NOT_SETTINGS = {"model", "extension"}
+MOST_EPOCHS = 100  # that `epochs = 0` chooses
 
 
 def _split_names(names: Any) -> Any:
@@ -38,9 +39,6 @@ Names = Annotated[
 class Recipe(Record):
     """Every setting that decides a run's weights. docs/recipes.md explains each."""
 
-    AUTO_STEPS: ClassVar[int]  # what `epochs = 0` aims at
-    AUTO_EPOCHS: ClassVar[tuple[int, int]]  # the fewest and the most
-
     model: str
 
     # Data
@@ -57,10 +55,13 @@ class Recipe(Record):
 
     # Optimisation
     epochs: NonNegativeInt = 25  # 0 stands for as many as suit the data; see `for_rows`
+    auto_steps: PositiveInt = 400
+    fewest_epochs: PositiveInt = 10
     batch_size: int = Field(64, ge=2)
     learning_rate: PositiveFloat = 1e-3
     warmup_epochs: NonNegativeFloat = 3.0
     weight_decay: NonNegativeFloat = 0.0
+    decay_steps: NonNegativeInt = 0
     max_gradient_norm: PositiveFloat = 1.0
     seed: int = Field(0, ge=0, lt=2**32)
 
@@ -86,8 +87,13 @@ class Recipe(Record):
 
     def for_rows(self, rows: int) -> Self:
         """Replace `epochs = 0` by a number. A small data set needs more of them, to make enough steps."""
-        enough, (fewest, most) = math.ceil(self.AUTO_STEPS / math.ceil(rows / self.batch_size)), self.AUTO_EPOCHS
-        return self.model_copy(update={"epochs": self.epochs or min(max(enough, fewest), most)})
+        enough = math.ceil(self.auto_steps / math.ceil(rows / self.batch_size))
+        return self.model_copy(update={"epochs": self.epochs or max(min(enough, MOST_EPOCHS), self.fewest_epochs)})
+
+    def weight_decay_for(self, rows: int) -> float:
+        """Return the decay of each step. A fit of over `decay_steps` spreads that many steps' worth over all of its."""
+        steps = self.epochs * math.ceil(rows / self.batch_size)
+        return self.weight_decay * min(1, (self.decay_steps or steps) / steps)
 
     def _require_heads_to_divide_width(self) -> None:
         if self.width % self.attention_heads:

@@ -8,8 +8,6 @@ from arca.train.recipes.base import Recipe
 
 
 class PlaedRecipe(Recipe):
-    AUTO_STEPS, AUTO_EPOCHS = 700, (10, 100)
-
     model: Literal["plaed"] = "plaed"
 
     # Inputs
@@ -44,6 +42,7 @@ class PlaedRecipe(Recipe):
     # Of those that both models have
     width: int = Field(256, ge=4)
     epochs: NonNegativeInt = 90
+    auto_steps: PositiveInt = 700
     learning_rate: PositiveFloat = 1e-4
     warmup_epochs: NonNegativeFloat = 0.0
     weight_decay: NonNegativeFloat = 1e-4

@@ -4,4 +4,5 @@ Eq. 1          routing.py      Eq. 8          relations.py
 Eq. 2 to 4     text.py         Eq. 9 to 12    losses.py, with Eq. 7
 Eq. 5 and 6    enhancer.py     Eq. 13 to 15   inference.py
 Ours           cues.py         The whole      head.py
+               words.py
 """

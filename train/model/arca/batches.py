@@ -12,7 +12,7 @@ from arca.cache.tables import PADDING, Anchors, subject_mask
 from arca.extract.runtime.ranks import Ranks
 from arca.train.data.columns import Columns, send
 from arca.train.data.examples import EncodedRows, Examples, InputWidths, Sample
-from arca.train.model.arca.packing import pack, share_rows
+from arca.train.model.arca.packing import WORD_MULTIPLE, pack, share_rows
 from arca.train.recipes import ArcaRecipe
 
 
@@ -26,8 +26,9 @@ class SharedRows(NamedTuple):
 class Phrases(NamedTuple):
     """B phrases as T tokens, packed as in torch's `PackedSequence`: all first tokens, then all second ones."""
 
-    vectors: Tensor  # [T, C] frozen word vectors
-    trained_words: Tensor  # [T] rows of the run's own vocabulary; PADDING for other words
+    vectors: Tensor  # [V, C] the frozen vectors of the batch's distinct words
+    trained_words: Tensor  # [V] their rows in the run's own vocabulary; PADDING for other words
+    words: Tensor  # [T] each token's row in those two
     slots: Tensor  # [T] each token's place in the flattened [B, L] grid
     shared_rows: SharedRows | None  # for a recipe with attention layers
     step_sizes: Tensor  # [L] how many tokens are first, second and so on; stays on the host
@@ -44,6 +45,7 @@ class SceneFeatures(NamedTuple):
     objectness: Tensor  # [P, K]
     boxes_xyxy: Tensor  # [P, K, 4] the anchors' boxes
     sizes: Tensor  # [P, 2] the photos' width and height
+    classes: Tensor  # [P, K] the detector's
 
 
 class Batch(NamedTuple):
@@ -52,7 +54,7 @@ class Batch(NamedTuple):
     phrases: Phrases  # B given ones, then those that were made
     scenes: SceneFeatures  # each photo once, however many phrases it has
     own_photo: Tensor  # [B] rows of `scenes`
-    made_anchors: Tensor | None = None  # what the made phrases describe; photo by photo, as many for each
+    made_fits: Tensor | None = None  # [made, K] whom each made phrase may mean; photo by photo, as many for each
     right_anchors: Tensor | None = None  # [B, K] true at anchors that match the row's box, if it is in the budget
 
 
@@ -79,7 +81,8 @@ class AnchorExamples(Examples):
         trained_words = {word: number for number, word in enumerate(vocabulary, PADDING + 1)}
         anchors = encoded.anchors
         assert anchors
-        scenes = anchors.features, anchors.colours, anchors.objectness, anchors.boxes_xyxy, encoded.photos.sizes
+        sizes = encoded.photos.sizes
+        scenes = anchors.features, anchors.colours, anchors.objectness, anchors.boxes_xyxy, sizes, anchors.classes
         numbers = [trained_words.get(word, PADDING) for word in encoded.words.words.tolist()]
         return cls(
             **cls.shared_fields(encoded, device),
@@ -92,7 +95,7 @@ class AnchorExamples(Examples):
 
     @property
     def widths(self) -> InputWidths:
-        anchors, _, _, _, _, *experts = (shape[-1] for shape in self.features.shapes)
+        anchors, _, _, _, _, _, *experts = (shape[-1] for shape in self.features.shapes)
         return InputWidths(self.word_vectors.shape[-1], anchors, tuple(experts))
 
     @property
@@ -103,15 +106,15 @@ class AnchorExamples(Examples):
         return [] if self.right_anchors is None else [self.right_anchors]
 
     def scenes(self, photos: np.ndarray) -> SceneFeatures:
-        anchors, colours, objectness, boxes_xyxy, sizes, *experts = self.features.take(photos)
-        return SceneFeatures(anchors, experts, colours.flatten(2), objectness, boxes_xyxy, sizes)
+        anchors, colours, objectness, boxes_xyxy, sizes, classes, *experts = self.features.take(photos)
+        return SceneFeatures(anchors, experts, colours.flatten(2), objectness, boxes_xyxy, sizes, classes.long())
 
     def batch(self, sample: Sample) -> Batch:
         return Batch(
             phrases=self._phrases(sample.tokens, sample.subject_spans),
             scenes=self.scenes(sample.photos),
             own_photo=self._send(sample.own_photo[: len(sample.given)]),
-            made_anchors=None if sample.made_anchors is None else self._send(sample.made_anchors),
+            made_fits=self._send(sample.made.fits) if sample.made else None,
             right_anchors=None if self.right_anchors is None else self._send(self.right_anchors[sample.given]),
         )
 
@@ -127,11 +130,13 @@ class AnchorExamples(Examples):
     def _phrases(self, tokens: np.ndarray, spans: np.ndarray) -> Phrases:
         tokens = tokens[:, (tokens != PADDING).any(0)]
         mask = tokens != PADDING
-        slots, step_sizes = pack(mask)
-        words = self._send(tokens.ravel()[slots])
+        slots, step_sizes = pack(mask, round_steps=not self.has_attention)
+        distinct_words, places = np.unique(tokens.ravel()[slots], return_inverse=True)
+        words = self._send(np.pad(distinct_words, (0, -len(distinct_words) % WORD_MULTIPLE)))
         return Phrases(
             vectors=self.word_vectors[words],
             trained_words=self.trained_words[words],
+            words=self._send(places),
             slots=self._send(slots),
             shared_rows=SharedRows(*map(self._send, share_rows(mask, slots))) if self.has_attention else None,
             step_sizes=torch.from_numpy(step_sizes),

@@ -1,6 +1,7 @@
 """The whole head: from a batch to the vectors whose similarities the losses and inference read."""
 
-from typing import TYPE_CHECKING
+import math
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -9,20 +10,26 @@ from torch.nn.functional import normalize
 
 from arca.extract.runtime.ranks import Ranks
 from arca.train.data.examples import InputWidths, Sample, in_batches
+from arca.train.made_phrases.lexicon import Lexicon
 from arca.train.model.arca.batches import AnchorExamples, Batch, SceneFeatures
-from arca.train.model.arca.cues import BoxCue, ColourCue, log_prior
+from arca.train.model.arca.cues import BoxCue, ColourCue, OrderCue, log_prior
 from arca.train.model.arca.enhancer import AttributeEnhancer
+from arca.train.model.arca.inference import fused_scores
 from arca.train.model.arca.losses import arca_losses
 from arca.train.model.arca.prediction import RankedAnchors, rank_anchors, retrieval_score
 from arca.train.model.arca.relations import RelationEncoder, pair_geometry
 from arca.train.model.arca.routing import DynamicRouting
-from arca.train.model.arca.similarities import Encoding
+from arca.train.model.arca.similarities import Encoding, Similarities
 from arca.train.model.arca.text import TextEncoder
+from arca.train.model.arca.words import learn_lexicon
 from arca.train.model.interface import Head
 from arca.train.recipes import ArcaRecipe
 
 if TYPE_CHECKING:
     from arca.train.extensions import Extension
+
+
+LEXICON_SHARE = 0.3  # of the epochs, after which the head guesses well enough to teach the speaker
 
 
 class Arca(Head):
@@ -41,7 +48,7 @@ class Arca(Head):
         self.recipe, self.widths, width = recipe, widths, recipe.width
         self.text = TextEncoder(widths.words, vocabulary_size, recipe)
         self.routing = DynamicRouting(widths.anchors, widths.experts, width)
-        cues = {ColourCue: recipe.colour_cue, BoxCue: recipe.box_cue}
+        cues = {ColourCue: recipe.colour_cue, BoxCue: recipe.box_cue, OrderCue: recipe.order_cue}
         self.cues = nn.ModuleList(cue(width) for cue, wanted in cues.items() if wanted)
         self.enhancer = AttributeEnhancer(width, recipe.prototypes) if recipe.enhancer else None
         sizes = width, recipe.geometry_width, recipe.relation_width
@@ -56,8 +63,6 @@ class Arca(Head):
 
         tau = recipe.width**0.5  # τ, the temperature of Eq. 9 and 10
         sentences, subjects = (vector / tau for vector in self.text(batch.phrases))
-        if recipe.attribute_text == "sentence" or not relations:  # the latter is the paper's flat alignment
-            subjects = sentences
         if recipe.cosine_scale:
             subjects, anchors = recipe.cosine_scale * normalize(subjects, dim=-1), normalize(anchors, dim=-1)
         return Encoding(sentences, subjects, anchors, relations, log_prior(scenes) if recipe.prior else None)
@@ -73,8 +78,24 @@ class Arca(Head):
 
     def predict(self, examples: AnchorExamples, sample: Sample) -> RankedAnchors:
         batch, anchors, photos = examples.batch(sample), examples.detections, sample.photos[sample.own_photo]
-        own = self(batch).photos(batch.own_photo).photo_by_photo()
-        return rank_anchors(own, anchors.boxes_xyxy[photos], anchors.classes[photos], self.recipe)
+        return rank_anchors(
+            self._in_own_photos(batch), anchors.boxes_xyxy[photos], anchors.classes[photos], self.recipe
+        )
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """An extension's parameters do not decay, as the default's strong decay was not chosen for them."""
+        own = [each for name, each in self.named_parameters() if not name.startswith("extension.")]
+        users = list(self.extension.parameters()) if self.extension else []
+        return [{"params": own, "share_of_rate": 1.0}, {"params": users, "share_of_rate": 1.0, "weight_decay": 0}]
+
+    def learns_lexicon_before(self, epoch: int) -> bool:
+        return self.recipe.learned_words and epoch == 1 + math.ceil(LEXICON_SHARE * self.recipe.epochs)
+
+    def learn_lexicon(self, examples: AnchorExamples) -> Lexicon | None:
+        return learn_lexicon(lambda batch: fused_scores(self._in_own_photos(batch), self.recipe), examples)
+
+    def _in_own_photos(self, batch: Batch) -> Similarities:
+        return self(batch).photos(batch.own_photo).photo_by_photo()
 
     def retrieval_score(self, examples: AnchorExamples) -> float:
         return retrieval_score(self, examples, self.recipe)

@@ -20,9 +20,9 @@ def arca_losses(model: "Arca", encoding: Encoding, batch: Batch) -> dict[str, Te
     """Compute the weighted terms whose sum is the loss. With the paper's recipe, that sum is Eq. 12."""
     recipe, given = model.recipe, len(batch.own_photo)
     terms = _of_given_phrases(encoding.phrases(slice(given)), batch, recipe) if given else {}
-    if batch.made_anchors is not None:
+    if batch.made_fits is not None:
         scores = fused_scores(encoding.phrases(slice(given, None)).photo_by_photo(), recipe)
-        terms["made"] = recipe.known_anchor_weight * nn.functional.cross_entropy(scores, batch.made_anchors)
+        terms["made"] = recipe.known_anchor_weight * nn.functional.cross_entropy(scores, batch.made_fits)
     if model.enhancer and recipe.diversity_weight:
         terms["diversity"] = recipe.diversity_weight * diversity(model.enhancer.prototypes)
     for name, term in (model.extension.losses(encoding, batch) if model.extension else {}).items():

@@ -4,17 +4,20 @@ from collections import deque
 
 import numpy as np
 
-TOKEN_MULTIPLE = 16
+STEP_MULTIPLE, TOKEN_MULTIPLE, WORD_MULTIPLE = 8, 16, 64
 EMPTY = -1
 
 
-def pack(mask: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def pack(mask: np.ndarray, round_steps: bool = False) -> tuple[np.ndarray, np.ndarray]:
     """Lay out the `slots` and `step_sizes` of `Phrases`.
 
-    A little padding is kept to round T up, because the CPU backend builds new kernels for each size that it meets.
+    The CPU backend builds new kernels for each size that it meets. So a little padding is kept, to round up T or, where
+    the LSTM is most of the work, each of its steps.
     """
     longest_first = np.argsort(-mask.sum(1), kind="stable")
     kept = mask[longest_first]
+    if round_steps:
+        kept = np.arange(len(kept))[:, None] < kept.sum(0) + -kept.sum(0) % STEP_MULTIPLE
     kept.flat[np.flatnonzero(~kept)[: -kept.sum() % TOKEN_MULTIPLE]] = True
     steps, rows = np.nonzero(kept.T)
     return longest_first[rows] * mask.shape[1] + steps, kept.sum(0)

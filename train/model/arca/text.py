@@ -42,15 +42,19 @@ class TextEncoder(nn.Module):
     def __init__(self, word_width: int, vocabulary_size: int, recipe: ArcaRecipe) -> None:
         super().__init__()
         width = recipe.width
+        # Without relations, the anchors are matched with the whole sentence. That is the paper's flat alignment.
+        self.reads_subject = recipe.attribute_text == "subject" and recipe.relation_encoder
         self.standardise = standardise(word_width)
         # Trained words are offsets from the frozen vectors, so a word that training never saw keeps its meaning.
         self.word_offsets = nn.Parameter(torch.zeros(vocabulary_size + 1, word_width)) if recipe.train_words else None
+        self.word_noise = recipe.word_noise * word_width**0.5  # that being the length of a standardised vector
         self.dropout = Dropout(recipe.dropout)
         self.lstm = Lstm(word_width, width)
         self.layers = nn.ModuleList(
             SelfAttention(width, recipe.attention_heads, recipe.dropout) for _ in range(recipe.attention_layers)
         )
         self.norm = nn.LayerNorm(width)
+        self.polarity = nn.Linear(width, 1) if recipe.polarity else None
         self.pooling = nn.Sequential(nn.Linear(width, width, bias=False), nn.Tanh(), nn.Linear(width, 1, bias=False))
 
     def forward(self, phrases: Phrases) -> tuple[Tensor, Tensor]:
@@ -58,15 +62,30 @@ class TextEncoder(nn.Module):
         e = self.standardise(phrases.vectors)
         if self.word_offsets is not None:
             e = e + nn.functional.embedding(phrases.trained_words, self.word_offsets, PADDING)
-        z = self.lstm.states(self.dropout(e), phrases.step_sizes).to(e.dtype)  # Eq. 2
+        if self.training and self.word_noise:  # a synonym or a translation lies near a word, but not on it
+            e = e + self.word_noise * torch.randn_like(e)
+        words = phrases.words
+        if self.training and self.dropout.p:  # each token then has a vector of its own
+            e, words = self.dropout(nn.functional.embedding(words, e)), torch.arange(len(words), device=e.device)
+        z = self.lstm.states(e, words, phrases.step_sizes).to(e.dtype)  # Eq. 2
         for layer in self.layers:
             z = layer(z, phrases.shared_rows)  # Eq. 3
         z = self.norm(z)
-        affinities, states = (_lay_out(each, phrases.slots, phrases.mask) for each in (self.pooling(z), z))
-        beta = affinities[..., 0].masked_fill(~phrases.mask, -torch.inf).softmax(1, z.dtype)  # Eq. 4
-        subject_mean = phrases.subject_mask.to(z.dtype) / phrases.subject_mask.sum(1, keepdim=True)
-        sentence, subject = (torch.stack([beta, subject_mean], 1) @ states).unbind(1)
+        affinities = _lay_out(self.pooling(z), phrases.slots, phrases.mask)[..., 0]
+        beta = affinities.masked_fill(~phrases.mask, -torch.inf).softmax(1, z.dtype)  # Eq. 4
+        if self.polarity:  # ours: after "not", a word can count against what it names, which no softmax allows
+            beta = beta * _lay_out(self.polarity(z).float().add(1).tanh(), phrases.slots, phrases.mask)[..., 0]
+        sentence = _weighted_sum(z, beta, phrases.slots)
+        if not self.reads_subject:
+            return sentence, sentence
+        subject = _weighted_sum(z, phrases.subject_mask / phrases.subject_mask.sum(1, keepdim=True), phrases.slots)
         return sentence, subject
+
+
+def _weighted_sum(tokens: Tensor, weights: Tensor, slots: Tensor) -> Tensor:
+    """Sum each phrase's packed [T, D] tokens, with [B, L] weights."""
+    weighted = tokens * weights.flatten().index_select(0, slots)[:, None]
+    return tokens.new_zeros(len(weights), tokens.shape[1]).index_add_(0, slots // weights.shape[1], weighted)
 
 
 def _lay_out(tokens: Tensor, places: Tensor, like: Tensor) -> Tensor:

@@ -74,12 +74,12 @@ class GridExamples(Examples):
     def batch(self, sample: Sample) -> GridBatch: ...
 
     def _truth(self, sample: Sample) -> tuple[np.ndarray, np.ndarray]:
-        """Return each phrase's box as fractions of its photo, and its weight. A made phrase's box is its anchor's."""
+        """Return each phrase's box as fractions of its photo, and its weight. A made phrase takes an anchor's."""
         assert self.labels
         boxes_xyxy, weights = self.labels.boxes_xyxy[sample.rows], self.labels.weights[sample.rows]
         photos, is_made = sample.photos[sample.own_photo], sample.rows == MADE
-        if self.speaker and sample.made_anchors is not None:
-            boxes_xyxy[is_made] = self.speaker.anchors.boxes_xyxy[photos[is_made], sample.made_anchors]
+        if self.speaker and sample.made:
+            boxes_xyxy[is_made] = self.speaker.anchors.boxes_xyxy[photos[is_made], sample.made.fits.argmax(1)]
             weights[is_made] = 1
         return (boxes_xyxy / np.tile(self.photo_sizes[photos], 2)).astype(np.float32), weights
 

@@ -9,7 +9,7 @@ import torch
 from arca.cache import ArcaError, Cache
 from arca.cache.settings import FeatureSettings
 from arca.cache.tables import Expressions
-from arca.extract.text.languages import is_plainly_foreign
+from arca.extract.text.languages import is_plainly_english
 from arca.train.data.examples import EncodedRows, InputWidths
 from arca.train.model.interface import Method, Supervision
 from arca.train.model.plaed.batches import CachedGrids, GridExamples, Labels, LivePhotos
@@ -58,8 +58,8 @@ class PlaedMethod(Method):
         if not self.fine_tunes:
             return CachedGrids.of(rows, self.recipe, targets, device)
         augments = bool(targets) and self.recipe.augment
-        if augments and is_plainly_foreign(rows.texts.tolist()):
-            logger.warning("The phrases are not English, so flips and crops, which could falsify them, are left out.")
+        if augments and not is_plainly_english(rows.texts.tolist()):
+            logger.warning("The phrases may not be English. Flips and crops could falsify them, and are left out.")
             augments = False
         assert rows.open_photo
         return LivePhotos(
