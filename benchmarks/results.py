@@ -1,7 +1,6 @@
-"""Writes the results page: every recipe, ablation and control on the val split, as means of three seeds."""
+"""Writes the results page: recipes, probes, ablations and controls, as means of three seeds."""
 
 import dataclasses
-import json
 import shutil
 from argparse import Namespace
 from pathlib import Path
@@ -18,22 +17,24 @@ from arca.train.model.interface import ground
 from arca.train.runs import Run
 from commands import arca
 from data import extract, parser
+from probes import write_probes
 
-SEEDS, ALL_BOXES, CONFIDENT, CPU = 3, 10**6, 0.9, torch.device("cpu")
+SEEDS, CONFIDENT, CPU = 3, 0.9, torch.device("cpu")
 PLAED_HEADING = "\n## PLAED\n"
 ADDITIONS = {
-    "Phrases made from detections": "made_phrases=0",
-    "Cosine similarity": "cosine_scale=0",
-    "The whole sentence for attributes": "attribute_text=subject",
+    "Nothing": "",
+    "Made phrases": "made_phrases=0",
+    "The user's own words in them": "learned_words=false",
+    "Polarity": "polarity=false",
+    "The order cue": "order_cue=false",
     "The colour cue": "colour_cue=false",
     "The box cue": "box_cue=false",
+    "Cosine similarity": "cosine_scale=0",
+    "The whole sentence for attributes": "attribute_text=subject",
     "The prior": "prior=false",
     "The bag loss": "contrast=best",
     "The joint contrast": "joint_contrast=false",
-}
-UNAIDED = {
-    "Nothing else": "made_phrases=0",
-    **{name: f"made_phrases=0 {ADDITIONS[name]}" for name in ("The box cue", "The prior", "The bag loss")},
+    "Weight decay": "weight_decay=0",
 }
 TABLE_2 = {
     "Baseline, flat": "enhancer=false relation_encoder=false",
@@ -41,30 +42,33 @@ TABLE_2 = {
     "+ AnchorRel": "enhancer=false",
     "+ both": "",
 }
-TABLE_3 = {
-    "Neither": "diversity_weight=0 consistency_weight=0",
-    "L_div": "consistency_weight=0",
-    "L_cons": "diversity_weight=0",
-    "Both": "",
-}
-FIGURE_3 = {f"{count} prototypes": f"prototypes={count}" if count != 100 else "" for count in (25, 50, 100, 200, 400)}
+LOSSES = {"Nothing": "", "L_div": "diversity_weight=0", "L_cons": "consistency_weight=0"}
 SHARES = {"A quarter": "train_share=0.25", "A half": "train_share=0.5", "All": ""}
-BOXES = {"None": "", "240": "box_budget=240", "All": f"box_budget={ALL_BOXES}"}
+ALL_BOXES = "box_budget=1000000"
 
 
 class Results:
+    """Fits on one cache, and tables of how often they are right. A result is a [rows] array for each seed."""
+
     def __init__(self, options, workers=None):
         self.options, self.cache, self.workers = options, Cache(options.cache), [f"--workers={workers}"] * bool(workers)
-        self.val = self.cache.select(["val"])
-        self.datasets = sorted(set(self.val.datasets.tolist()))
-        self.swept = {}  # rows of the default recipe's sweeps, by their changes
+        rows = self.cache.select()
+        self.rows = rows.take(rows.has_true_box)
+        self.columns = {"Val": self.rows.splits == "val"}
+        self.columns |= self.by_dataset("val") | {"Train rows": self.rows.splits == "train"}
+
+    def by_dataset(self, split):
+        """Columns for a split's data sets, in the order of their first rows."""
+        in_split = self.rows.splits == split
+        return {name: in_split & (self.rows.datasets == name) for name in self.rows.datasets[in_split].tolist()}
 
     def with_preset(self, preset):
-        """The default recipe on other features."""
+        """The same rows with other features or words."""
         options = Namespace(**vars(self.options) | {"cache": self.options.work / f"{preset}-cache"})
-        extract(options, f"--preset={preset}")
-        other = Results(options)
-        return other.by_seed(other.sweep()[0]), other.recall()
+        if preset == "multilingual" and not options.cache.exists():
+            shutil.copytree(self.cache.path, options.cache)  # which spares computing the photos again
+        extract(options, *options.more_annotations, f"--preset={preset}")
+        return Results(options)
 
     def recall(self):
         return arca("inspect", self.cache.path, "--json").json()["splits"]["val"]["recall_at_k"]
@@ -73,15 +77,15 @@ class Results:
         where = "--out", self.options.work / "sweep", "--device", self.options.device, *self.workers
         return arca("sweep", self.options.cache, *where, "--seeds", SEEDS, "--json", *flags).json()["settings"]
 
-    def sweep_default(self, all_changes):
-        """Single changes share one sweep, which keeps every core busy."""
+    def sweep_changes(self, all_changes, *flags):
+        """Give a row of a sweep for each change. Single changes share one sweep, which keeps every core busy."""
         values = {}
         for key, value in sorted(change.split("=") for change in all_changes if change.count("=") == 1):
             values.setdefault(key, []).append(value)
-        rows = self.sweep("--ablate", *(f"--vary={key}={','.join(each)}" for key, each in values.items()))
+        rows = self.sweep("--ablate", *(f"--vary={key}={','.join(each)}" for key, each in values.items()), *flags)
         for changes in (change for change in all_changes if change.count("=") > 1):
-            rows += self.sweep(*(f"--vary={change}" for change in changes.split()))
-        self.swept = {" ".join(map("=".join, row["changes"].items())): row for row in rows}
+            rows += self.sweep(*(f"--vary={change}" for change in changes.split()), *flags)
+        return {" ".join(map("=".join, row["changes"].items())): row for row in rows}
 
     def from_photos_alone(self):
         photos, bare = self.options.work / "train-photos", self.options.work / "bare-cache"
@@ -99,76 +103,84 @@ class Results:
 
     def right(self, run, shuffled=False):
         run = Run(run)
-        order = np.random.default_rng(run.record.recipe.seed).permutation(len(self.val)) if shuffled else slice(None)
-        phrases = {name: getattr(self.val, name)[order] for name in ("texts", "tokens", "subject_spans")}
-        examples = Evaluator(run.record, self.cache, dataclasses.replace(self.val, **phrases), CPU).examples
-        return hits(ground(run.load_model(CPU), examples).boxes_xyxy, self.val.boxes_xyxy)
+        order = np.arange(len(self.rows))
+        for split in set(self.rows.splits.tolist()) if shuffled else ():
+            in_split = self.rows.splits == split
+            order[in_split] = np.random.default_rng(run.record.recipe.seed).permutation(order[in_split])
+        phrases = {name: getattr(self.rows, name)[order] for name in ("texts", "tokens", "subject_spans")}
+        examples = Evaluator(run.record, self.cache, dataclasses.replace(self.rows, **phrases), CPU).examples
+        return hits(ground(run.load_model(CPU), examples).boxes_xyxy, self.rows.boxes_xyxy)
 
     def by_seed(self, row, shuffled=False):
         return [self.right(trial["run"], shuffled) for trial in row["trials"]]
 
     def largest_confident_box(self):
-        anchors = self.cache.anchors(self.cache.photos.ids[self.val.photos])
+        anchors = self.cache.anchors(self.cache.photos.ids[self.rows.photos])
         areas = (anchors.boxes_xyxy[..., 2:] - anchors.boxes_xyxy[..., :2]).prod(2) * (anchors.objectness > CONFIDENT)
-        return [hits(anchors.boxes_xyxy[np.arange(len(areas)), areas.argmax(1)], self.val.boxes_xyxy)]
+        return [hits(anchors.boxes_xyxy[np.arange(len(areas)), areas.argmax(1)], self.rows.boxes_xyxy)]
 
-    def table(self, heading, rows):
-        lines = [[heading, "All", *self.datasets], ["---"] * (2 + len(self.datasets))]
-        for name, seeds in rows.items():
-            overall = [100 * right.mean() for right in seeds]
-            parts = (100 * np.mean(seeds, 0)[self.val.datasets == dataset].mean() for dataset in self.datasets)
-            spread = f" ± {stdev(overall):.1f}" if len(seeds) > 1 else ""
-            lines.append([name, f"{mean(overall):.1f}{spread}", *(f"{part:.1f}" for part in parts)])
-        return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    def table(self, heading, results, columns=None):
+        """The first column also has the standard deviation over seeds."""
+        columns = {name: rows for name, rows in (columns or self.columns).items() if rows.any()}
+        lines = [[heading, *columns], ["---"] * (1 + len(columns))]
+        for name, seeds in results.items():
+            first, *others = ([100 * right[rows].mean() for right in seeds] for rows in columns.values())
+            spread = f" ± {stdev(first):.1f}" if len(seeds) > 1 else ""
+            lines.append([name, f"{mean(first):.1f}{spread}", *(f"{mean(each):.1f}" for each in others)])
+        return "\n".join(f"| {' | '.join(line)} |" for line in lines) if columns else "Not measured."
 
-    def table_of(self, heading, changes):
+    def table_of(self, heading, changes, swept, columns=None):
         named = {f"{name} (`{change}`)" if change else name: change for name, change in changes.items()}
-        return self.table(heading, {name: self.by_seed(self.swept[change]) for name, change in named.items()})
+        return self.table(heading, {name: self.by_seed(swept[change]) for name, change in named.items()}, columns)
 
-    def agreement(self):
-        """Only weak settings on all the data, which is what a user without boxes would compare."""
-        rows = [row for change, row in self.swept.items() if not change.startswith(("box_budget", "train_share"))]
-        accuracy, retrieval = (np.array([row[name]["mean"] for row in rows]) for name in ("accuracy", "retrieval"))
-        return {
-            "settings": len(rows),
-            "correlation": spearmanr(accuracy, retrieval).statistic,
-            "regret": accuracy.max() - accuracy[retrieval.argmax()],
-            "lowest": accuracy.min(),
-            "highest": accuracy.max(),
-        }
+
+def agreement(rows):
+    """Measure how well retrieval ranks these rows of a sweep, which is all that a user without boxes has."""
+    accuracy, retrieval = (np.array([row[name]["mean"] for row in rows]) for name in ("accuracy", "retrieval"))
+    return {
+        "settings": len(rows),
+        "correlation": spearmanr(accuracy, retrieval).statistic,
+        "regret": accuracy.max() - accuracy[retrieval.argmax()],
+        "lowest": accuracy.min(),
+        "highest": accuracy.max(),
+    }
 
 
 def page(results):
-    tables = {"table_2": TABLE_2, "table_3": TABLE_3, "figure_3": FIGURE_3, "shares": SHARES, "boxes": BOXES}
-    tables["unaided"] = UNAIDED
-    results.sweep_default({change for table in (ADDITIONS, *tables.values()) for change in table.values()})
-    default, alone = results.swept[""], results.from_photos_alone()
-    fine, fine_recall = results.with_preset("fine")
+    default = results.sweep_changes({*TABLE_2.values(), *SHARES.values(), ALL_BOXES})
+    alone = results.from_photos_alone()
+    multilingual, fine = map(results.with_preset, ("multilingual", "fine"))
+    translated = multilingual.by_seed(multilingual.sweep()[0])
+    quick = results.sweep_changes({*ADDITIONS.values(), *LOSSES.values()}, "--recipe=quick")
     recipes = {
-        "`default`": results.by_seed(default),
-        "`default`, with `--preset fine`": fine,
-        "`default`, from the train photos alone, with no phrases": alone,
-        "`paper`": results.by_seed(results.sweep("--recipe", "paper", "--workers", SEEDS)[0]),
+        "`default`": results.by_seed(default[""]),
+        "`default`, from the train photos alone": alone,
+        "`quick`": results.by_seed(quick[""]),
+        "`default`, with `--preset fine`": fine.by_seed(fine.sweep()[0]),
+        "`default`, with `--preset multilingual`": translated,
     }
     controls = {
-        "`default`, given other rows' phrases": results.by_seed(default, shuffled=True),
+        "`default`, given other rows' phrases": results.by_seed(default[""], shuffled=True),
         f"The largest box with an objectness above {CONFIDENT}": results.largest_confident_box(),
-        "`default`, trained with all boxes": results.by_seed(results.swept[f"box_budget={ALL_BOXES}"]),
+        "`default`, trained with all boxes": results.by_seed(default[ALL_BOXES]),
     }
-    headings = {"shares": "Train photos and their phrases", "boxes": "Train rows with a box", "unaided": "Without"}
-    return (
-        Path(__file__)
-        .with_name("results_template.md")
-        .read_text(encoding="utf-8")
-        .format(
-            recall=results.recall(),
-            fine_recall=fine_recall,
-            recipes=results.table("Recipe", recipes),
-            controls=results.table("Control", controls),
-            additions=results.table_of("Without", {"Nothing": ""} | ADDITIONS),
-            **{name: results.table_of(headings.get(name, ""), table) for name, table in tables.items()},
-            **results.agreement(),
-        )
+    languages = {"`default`": recipes["`default`"], "`multilingual`": translated}
+    probes = results.by_dataset("probe")
+    summary = {name: results.columns[name] for name in ("Val", "Train rows")}
+    with_probes = summary | {name: probes[name] for name in ("negated", "ordinal", "relation") if name in probes}
+    template = Path(__file__).with_name("results_template.md").read_text(encoding="utf-8")
+    return template.format(
+        recall=results.recall(),
+        fine_recall=fine.recall(),
+        recipes=results.table("Recipe", recipes),
+        controls=results.table("Control", controls),
+        probes=results.table("Recipe", recipes, probes) if probes else "Not measured.",
+        languages=results.table("Preset", languages, results.by_dataset("translated") or summary),
+        shares=results.table_of("Train photos and their phrases", SHARES, default, summary),
+        table_2=results.table_of("", TABLE_2, default, with_probes),
+        additions=results.table_of("Without", ADDITIONS, quick, with_probes),
+        losses=results.table_of("Without", LOSSES, quick, summary),
+        **agreement(list(quick.values())),
     )
 
 
@@ -176,7 +188,14 @@ def parse_options(description):
     arguments = parser(description)
     arguments.add_argument("work", type=Path, help="a folder for the fits, which a rerun reuses")
     arguments.add_argument("page", type=Path, help="the file to write; its other model's part is kept")
-    return arguments.parse_args()
+    arguments.add_argument("--objects", type=Path, help="the val photos' true objects, from which probes are built")
+    arguments.add_argument("--translated", type=Path, help="val rows in the split 'translated', a data set a language")
+    options = arguments.parse_args()
+    options.work.mkdir(parents=True, exist_ok=True)
+    options.more_annotations = [options.translated] if options.translated else []
+    if options.objects:
+        options.more_annotations.append(write_probes(options.objects, options.images, options.work / "probes.jsonl"))
+    return options
 
 
 def parts_of(path):
@@ -186,8 +205,6 @@ def parts_of(path):
 
 if __name__ == "__main__":
     options = parse_options(__doc__)
-    extract(options)
+    extract(options, *options.more_annotations)
     results = Results(options)
     options.page.write_text(page(results) + "".join(parts_of(options.page)[1:]), encoding="utf-8")
-    trials = [trial for row in results.swept.values() for trial in row["trials"]]
-    print(json.dumps({"most_trial_over_training": max(t["seconds"] / t["training_seconds"] for t in trials)}))

@@ -19,7 +19,7 @@ from downloads import write_coco_photos, write_refer, write_referit
 from project import TINY_TUNING, noise_photo
 from scenes import SMALL, SMALL_PLAED
 
-COMMAND_PAGES = ["commands.md", "recipes.md", "sweeps.md"]
+COMMAND_PAGES = ["commands.md", "made-phrases.md", "sweeps.md"]
 PYTHON_PAGES = ["python.md", "cache.md", "paper.md", "extending.md"]
 
 
@@ -40,6 +40,7 @@ def test_the_commands_run_and_print_what_is_shown(arca, project, monkeypatch):
         project.add_photo(photo, "val")
     for row in project.rows:
         row["dataset"] = "demo"
+    project.rows[0]["text"] = "the man in the middle"  # so that the tiny model knows the example's words
     work_in(project, monkeypatch)
     Path("context.py").write_text(examples("sweeps.md", "python")[0].code)
     for example in (each for page in COMMAND_PAGES for each in examples(page, "sh")):
