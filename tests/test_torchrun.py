@@ -66,7 +66,7 @@ def test_two_ranks_have_the_gradients_of_one_process(scene_cache, grid_cache, pr
     cases = [
         {"recipe": "default", "cache": str(scene_cache), "settings": SMALL | {"box_budget": 60}, "rows": odd},
         {"recipe": "default", "cache": str(scene_cache), "settings": SMALL, "rows": one},
-        {"recipe": "paper", "cache": str(scene_cache), "settings": SMALL, "rows": odd},
+        {"recipe": "paper", "cache": str(scene_cache), "settings": SMALL | {"made_phrases": 0}, "rows": odd},
         {"recipe": "plaed", "cache": str(grid_cache), "settings": SMALL_PLAED | {"state_dropout": 0}, "rows": odd},
         {"recipe": "plaed-paper", **tuning, "rows": [0, 1, 5]},
     ]

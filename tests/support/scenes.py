@@ -25,6 +25,8 @@ SMALL = {
     "geometry_width": 16,
     "attention_layers": 1,
     "attention_heads": 2,
+    "made_phrases": 4,
+    "batch_size": 64,
 }
 
 MADE_UP = {"source": "generated", "family": "generated"}
