@@ -104,9 +104,16 @@ def _resolve(imports: Iterable[Import], importer: Module) -> Iterator[Module]:
 
 
 def _module_at(folder: Path, name: list[str], parts: list[str], exists: Callable[[Path], bool]) -> Module | None:
+    return next(
+        (Module(".".join(name), file) for file in _files_for(folder, *parts) if name[-1] and exists(file)), None
+    )
+
+
+@lru_cache(maxsize=4096)
+def _files_for(folder: Path, *parts: str) -> tuple[Path, Path]:
+    """Name the two files that could hold a module. Building paths is most of a digest's work, so they are kept."""
     place = folder.joinpath(*parts)
-    files = [Path(f"{place}.py"), place / "__init__.py"]
-    return next((Module(".".join(name), file) for file in files if name[-1] and exists(file)), None)
+    return Path(f"{place}.py"), place / "__init__.py"
 
 
 def _installed(name: str) -> Module | None:

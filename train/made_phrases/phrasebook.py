@@ -1,6 +1,8 @@
 """Wordings as a table of tokens, from which a whole batch of phrases is drawn and joined at once."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -22,13 +24,12 @@ class Phrasebook:
     def __init__(self, entries: Iterable[Sequence[str]], numbers: Mapping[str, int]) -> None:
         """Wordings with a word that `numbers` lacks are left out, and `is_sayable` tells which entries have any."""
         rows: list[tuple[list[int], list[int], bool]] = []
-        starts = []
+        starts, number_of = [], numbers.__getitem__
         for wordings in [*entries, []]:
             starts.append(len(rows))
             for before, noun, after in (wording.partition("_") for wording in wordings):
-                if all(word in numbers for word in f"{before} {after}".split()):
-                    first, second = ([numbers[word] for word in part.split()] for part in (before, after))
-                    rows.append((first, second, bool(noun)))
+                with suppress(KeyError):
+                    rows.append(([*map(number_of, before.split())], [*map(number_of, after.split())], bool(noun)))
         self._counts = np.diff([*starts, len(rows)])
         self.is_sayable = self._counts[:-1] > 0
         self._starts = np.where(self._counts > 0, starts, len(rows))
@@ -62,5 +63,7 @@ def sometimes(share: float, count: int, random: np.random.Generator) -> np.ndarr
 
 
 def _table(phrases: Sequence[list[int]]) -> np.ndarray:
-    width = max(1, *map(len, phrases))
-    return np.array([tokens + [PADDING] * (width - len(tokens)) for tokens in phrases], np.int32)
+    lengths = np.array([*map(len, phrases)])
+    table = np.full((len(phrases), max(1, lengths.max())), PADDING, np.int32)
+    table[np.arange(table.shape[1]) < lengths[:, None]] = [*chain.from_iterable(phrases)]
+    return table
