@@ -24,7 +24,7 @@ The phrases and boxes are generated.
 """
 WIDTH, HEIGHT, PLACES = 512, 256, ("left", "middle", "right")
 PHOTOS = {"train": 160, "val": 40}
-EPOCHS = 30  # of five steps each; enough for four things
+EPOCHS = 15  # of ten steps each; enough for four things
 CAVEAT = """This score only shows that things work: the photos are collages of four pictures.
 To train on your own photos and phrases, repeat the commands above with your paths."""
 
