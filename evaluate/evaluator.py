@@ -50,7 +50,7 @@ class Evaluator:
     def predict(self, head: Head, *, exact: bool = True) -> Predictions:
         """Predict for the rows on readable photos. If there are none, the table is empty."""
         if not self.rows.is_readable.any():
-            return Predictions(np.zeros((0, 1, 4)), np.zeros((0, 1)))
+            return Predictions.of_best_guesses(np.zeros((0, 1, 4)), np.zeros((0, 1)))
         return ground(head, self.examples, exact=exact)
 
     def compare(self, predictions: Predictions) -> Comparison:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -29,11 +29,25 @@ class Predictions(Table):
     """A head's candidate boxes for each of B phrases, likeliest first. ARCA has K of them, and PLAED one."""
 
     candidates_xyxy: np.ndarray  # [B, candidates, 4]
-    probabilities: np.ndarray  # [B, candidates] from 0 to 1
+    probabilities: np.ndarray  # [B, candidates] that each is right as the single guess
+    match_scores: np.ndarray  # [B, candidates] the probability that each match is right, and 0 for other candidates
+    presence: np.ndarray  # [B] the probability that anything fits; NaN from a head that has not learned to tell
+
+    @classmethod
+    def of_best_guesses(cls, candidates_xyxy: np.ndarray, probabilities: np.ndarray, **more: np.ndarray) -> Self:
+        """Give the answers of a head that knows only its best guess, which is then each phrase's one match."""
+        match_scores = np.zeros_like(probabilities)
+        match_scores[:, 0] = probabilities[:, 0].clip(min=np.finfo(np.float32).tiny)
+        return cls(candidates_xyxy, probabilities, match_scores, np.full(len(probabilities), np.nan), **more)
 
     @property
     def boxes_xyxy(self) -> np.ndarray:
         return self.candidates_xyxy[:, 0]
+
+    @property
+    def is_match(self) -> np.ndarray:
+        """Whether each of [B, candidates] is one of the things that its phrase refers to."""
+        return self.match_scores > 0
 
     @property
     def best_classes(self) -> np.ndarray:

@@ -45,7 +45,9 @@ def rank_anchors(own: Similarities, boxes_xyxy: np.ndarray, classes: np.ndarray,
     probabilities = scores.softmax(1).gather(1, ranking)
     order, partners = ranking.cpu().numpy(), _partners(own.relation, ranking).cpu().numpy()
     rows = np.arange(len(order))[:, None]
-    return RankedAnchors(boxes_xyxy[rows, order], probabilities.cpu().numpy(), classes[rows, order], partners)
+    return RankedAnchors.of_best_guesses(
+        boxes_xyxy[rows, order], probabilities.cpu().numpy(), classes=classes[rows, order], partners=partners
+    )
 
 
 def _partners(pairs: Tensor | None, ranking: Tensor) -> Tensor:

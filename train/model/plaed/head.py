@@ -69,7 +69,7 @@ class Plaed(Head):
     def predict(self, examples: GridExamples, sample: Sample) -> Predictions:
         output, sizes = self(examples.batch(sample)), examples.photo_sizes[sample.photos[sample.own_photo]]
         boxes_xyxy = fit_into_photo(output.boxes_xyxy.cpu().numpy() * np.tile(sizes, 2), sizes)
-        return Predictions(boxes_xyxy[:, None], output.confidence.cpu().numpy()[:, None])
+        return Predictions.of_best_guesses(boxes_xyxy[:, None], output.confidence.cpu().numpy()[:, None])
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         own = [each for name, each in self.named_parameters() if not name.startswith("backbones.")]
