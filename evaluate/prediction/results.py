@@ -1,5 +1,6 @@
 """The result type, `Grounding`, from which tables, JSON, drawings, label files and reports are all made."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -35,7 +36,8 @@ class Grounding(Detection):
     """The answer to one phrase on one photo.
 
     Its own `bbox`, `score`, `class_name` and `mask` are those of the best single guess, which is what the benchmarks
-    ask for. `matches` has room for none or several objects; every model so far gives the best guess alone.
+    ask for. `matches` is the answer for everyone else: none, one or several objects, best first.
+    A run that has not learned to tell gives its best guess as the one match, and no `presence`.
 
         found = grounder("street.jpg", "the man on the skateboard")
         for match in found.matches:
@@ -45,6 +47,7 @@ class Grounding(Detection):
     text: str
     subject_words: tuple[int, int]  # the number of the subject's first word, and of the one after its last
     matches: tuple[Detection, ...]  # the objects that the phrase refers to
+    presence: float | None  # the chance that anything in the photo fits the phrase, from 0 to 1
     related: Detection | None  # the other object of its strongest relation; None without a relation encoder
     alternatives: tuple[Detection, ...]  # the next likeliest, in order
     unknown_words: tuple[str, ...] = field(default=(), kw_only=True)  # those that the model cannot know, in lower case
@@ -64,6 +67,8 @@ class Grounding(Detection):
         return {
             "text": self.text,
             **self.box_json(),
+            "matches": [match.box_json() for match in self.matches],
+            "presence": self.presence,
             "subject_span": self.subject_span,
             "related": self.related and self.related.box_json(),
             "alternatives": [each.box_json() for each in self.alternatives[: top - 1]],
@@ -87,21 +92,27 @@ def to_groundings(
     Callers with many rows turn `alternatives` off, which spares building an object for every anchor.
     """
     boxes_xywh = xyxy_to_xywh(predictions.candidates_xyxy)
+    by_match_score = np.argsort(-predictions.match_scores, axis=1, kind="stable")
+    match_counts = predictions.is_match.sum(axis=1).tolist()
 
-    def detection(row: int, candidate: int, names: Sequence[str | None]) -> Detection:
-        score = round(predictions.probabilities.item(row, candidate), decimals)
+    def detection(row: int, candidate: int, names: Sequence[str | None], scores: np.ndarray) -> Detection:
+        score = round(scores.item(row, candidate), decimals)
         return Detection(tuple(boxes_xywh[row, candidate].tolist()), score, names[candidate])
 
     for row, text in enumerate(texts):
         names = predictions.class_names(row, features.detector.classes)
-        best, *others = [detection(row, candidate, names) for candidate in range(len(names) if alternatives else 1)]
+        guesses = range(len(names) if alternatives else 1)
+        best, *others = [detection(row, candidate, names, predictions.probabilities) for candidate in guesses]
+        matches = by_match_score[row, : match_counts[row]].tolist()
+        presence = predictions.presence.item(row)
         partner = predictions.partner(row)
         yield Grounding(
             **vars(best),
             text=text,
             subject_words=tuple(subject_spans[row].tolist()),
-            matches=(best,),
-            related=None if partner is None else detection(row, partner, names),
+            matches=tuple(detection(row, candidate, names, predictions.match_scores) for candidate in matches),
+            presence=None if math.isnan(presence) else round(presence, decimals),
+            related=None if partner is None else detection(row, partner, names, predictions.probabilities),
             alternatives=tuple(others),
             by_dictionary=features.text.by_dictionary,
         )

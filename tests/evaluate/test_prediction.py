@@ -11,7 +11,7 @@ import torch
 from PIL import Image, ImageColor
 
 from arca.cache import ArcaError
-from arca.evaluate import Detection, Grounder, draw, export, label, predict
+from arca.evaluate import Grounder, draw, export, label, predict
 from arca.evaluate.prediction.drawing import PALETTE
 from arca.extract.annotations import read_annotations
 from arca.extract.jobs.encoder import PhotoEncoder
@@ -75,11 +75,11 @@ def test_a_grounding_has_its_subject_its_partner_and_its_alternatives(grounder):
     assert sum(scores) == pytest.approx(1, abs=1e-3)
 
 
-def test_the_one_match_is_the_best_guess_and_json_has_its_documented_keys(grounder):
+def test_json_has_its_documented_keys(grounder):
     found = grounder(noise_photo(0), "left dog")
-    assert (found.matches, found.mask) == ((Detection(found.bbox, found.score, found.class_name),), None)
     entry, box_keys = found.to_json(top=2), ["bbox", "score", "class_name"]
-    assert list(entry) == ["text", *box_keys, "subject_span", "related", "alternatives", "subject", "unknown_words"]
+    explanations = ["subject_span", "related", "alternatives", "subject", "unknown_words"]
+    assert (list(entry), found.mask) == (["text", *box_keys, "matches", "presence", *explanations], None)
     assert [list(box) for box in (entry["related"], *entry["alternatives"])] == [box_keys, box_keys]
 
 
