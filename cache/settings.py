@@ -54,6 +54,10 @@ class ExpertSettings(VisionSettings):
         return f"{GRID if self.cells else EXPERT}-{digest([json.dumps(self.identity(), sort_keys=True)])[:8]}"
 
 
+class SegmenterSettings(VisionSettings):
+    """The settings of the segmenter, which outlines the thing in a box. It squeezes photos to a square of `size`."""
+
+
 class TextSettings(ModelSettings):
     """The settings of the word vectors or the language model, and of how phrases are read."""
 

@@ -5,12 +5,24 @@ from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
-from arca.cache.settings import DetectorSettings, ExpertSettings, FeatureSettings, ModelSettings, TextSettings
-from arca.extract import detectors, experts
+from arca.cache.settings import (
+    DetectorSettings,
+    ExpertSettings,
+    FeatureSettings,
+    ModelSettings,
+    SegmenterSettings,
+    TextSettings,
+)
+from arca.extract import detectors, experts, segmenter
 from arca.extract.sources import MissingModelError, find_all
 from arca.extract.text import vectors
 
-REGISTRIES = {DetectorSettings: detectors.REGISTRY, ExpertSettings: experts.REGISTRY, TextSettings: vectors.REGISTRY}
+REGISTRIES = {
+    DetectorSettings: detectors.REGISTRY,
+    ExpertSettings: experts.REGISTRY,
+    SegmenterSettings: segmenter.REGISTRY,
+    TextSettings: vectors.REGISTRY,
+}
 
 
 @contextmanager

@@ -90,17 +90,17 @@ def within_photo(boxes_xyxy: Tensor, places_xywh: Tensor) -> Tensor:
     return (boxes_xyxy - corners.repeat(1, 1, 2)) / sides.repeat(1, 1, 2)
 
 
-def load_frozen(architecture: Any, folder: Path, unused: str | None = None) -> Any:
+def load_frozen(architecture: Any, folder: Path, unused: str | None = None, own_config: Any = None) -> Any:
     """Load a transformers checkpoint in float32, ready for inference.
 
     Missing weights are an error, unless they belong to the part named `unused`. Left alone, transformers would fill
-    them at random.
+    them at random. `own_config` takes the place of the checkpoint's config.
     """
     config = read_json(folder / CONFIG)
     with _quiet():
         try:
-            options = {"dtype": torch.float32, "output_loading_info": True, "config": _with_own_backbone(config)}
-            model, report = architecture.from_pretrained(folder, **options)
+            options = {"dtype": torch.float32, "config": own_config or _with_own_backbone(config)}
+            model, report = architecture.from_pretrained(folder, output_loading_info=True, **options)
         except Exception as error:  # each reader of weights has its own
             if is_out_of_memory(error):
                 raise

@@ -125,6 +125,19 @@ def save_depth_anything(folder):
     return _save_vision_model(model, folder)
 
 
+def save_sam2(folder):
+    stages = {"blocks_per_stage": [1] * 4, "embed_dim_per_stage": [4, 8, 16, 32], "global_attention_blocks": []}
+    backbone = {"model_type": "sam2_hiera_det_model", "hidden_size": 4, "num_attention_heads_per_stage": [1] * 4}
+    vision = {"backbone_config": backbone | stages, "backbone_channel_list": [32, 16, 8, 4], "fpn_hidden_size": 32}
+    decoder = {"hidden_size": 32, "mlp_dim": 16, "num_attention_heads": 1, "iou_head_hidden_dim": 8}
+    parts = {"vision_config": vision, "prompt_encoder_config": {"hidden_size": 32}, "mask_decoder_config": decoder}
+    model = transformers.Sam2Model(transformers.Sam2Config(**parts))
+    for layer in model.modules():
+        if hasattr(layer, "reset_parameters"):
+            layer.reset_parameters()  # as transformers starts them, the masks hardly depend on the photo or the box
+    return _save_vision_model(model, folder)
+
+
 def save_timm(folder, architecture):
     timm.models.save_for_hf(timm.create_model(architecture), folder, safe_serialization=True)
     return folder
@@ -163,6 +176,7 @@ SAVERS = {
     **{name: partial(save_dinov2, family=name) for name in ("dinov2", "dinov2_with_registers")},
     "table-transformer": partial(save_detr, family="table-transformer"),
     "owlv2": save_owlv2,
+    "sam2": save_sam2,
     "yolov3-darknet": save_darknet,
     "yolov3-refclip": save_refclip,
     "clip": partial(save_clip, whole=True),
