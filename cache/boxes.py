@@ -1,8 +1,11 @@
 """The box convention: float32 x1, y1, x2, y2 in the photo's own pixels. Only users' files hold x, y, w, h."""
 
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
+
+from arca.cache.ragged import Ragged
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -14,6 +17,12 @@ IOU_THRESHOLD = 0.5
 
 def xywh_to_xyxy(boxes_xywh: np.ndarray) -> np.ndarray:
     return np.concatenate([boxes_xywh[..., :2], boxes_xywh[..., :2] + boxes_xywh[..., 2:]], -1).astype(np.float32)
+
+
+def lists_to_xyxy(lists_xywh: Sequence[Sequence[Any]]) -> Ragged:
+    """Make a column from each row's list of boxes, as users' files give them."""
+    boxes_xywh = np.array([box for each in lists_xywh for box in each], np.float64).reshape(-1, 4)
+    return Ragged(np.fromiter(map(len, lists_xywh), np.int32, len(lists_xywh)), xywh_to_xyxy(boxes_xywh))
 
 
 def xyxy_to_xywh(boxes_xyxy: np.ndarray) -> np.ndarray:

@@ -32,7 +32,7 @@ class Format(NamedTuple):
 def _to_hdf5(table: Table) -> Files:
     content = BytesIO()
     with h5py.File(content, "w") as file:
-        for name, array in vars(table).items():
+        for name, array in table.arrays().items():
             file.create_dataset(name, data=array, track_times=False)
     return {SINGLE_FILE: content.getvalue()}
 
@@ -52,10 +52,11 @@ def _to_zarr(table: Table) -> Files:
 
     buffers: dict[str, Any] = {}
     group = zarr.create_group(zarr.storage.MemoryStore(buffers))
-    for name, array in vars(table).items():
+    for name, array in table.arrays().items():
         # One chunk per array. Features hardly compress, and left raw, their rows can be read one by one.
         compressors: Any = None if name in table.LAZY_COLUMNS else "auto"
-        group.create_array(name, data=array, chunks=array.shape, compressors=compressors, config=ALL_CHUNKS)
+        chunks = tuple(max(1, side) for side in array.shape)
+        group.create_array(name, data=array, chunks=chunks, compressors=compressors, config=ALL_CHUNKS)
     return {path: buffer.to_bytes() for path, buffer in buffers.items()}
 
 

@@ -72,6 +72,7 @@ class Contents(Record):
     words: Shard
     unreadable_photos: tuple[str, ...] = ()  # their names; see `Expressions.is_readable`
     earlier_words: tuple[TextShards, ...] = ()  # the same rows, as the runs that were fitted before a change read them
+    outlines: Shard | None = None  # if any row has one
 
 
 class Manifest(FolderRecord):
@@ -80,7 +81,7 @@ class Manifest(FolderRecord):
     FILE = "manifest.json"
     KIND = "a cache"
 
-    format_version: int = 4
+    format_version: int = 5
     store: str
     settings: FeatureSettings  # with the experts that were named last, which a fit reads by default
     earlier_experts: tuple[ExpertSettings, ...] = ()  # kept, but not computed for photos that came later
@@ -102,7 +103,7 @@ class Manifest(FolderRecord):
 
     def shards(self) -> list[Shard]:
         """List every shard that the cache needs."""
-        tables = [self.contents.photos] if self.contents else []
+        tables = list(filter(None, [self.contents.photos, self.contents.outlines])) if self.contents else []
         # Text settings that differ only in their subjects share a shard of words.
         tables += dict.fromkeys(shard for each in self.text_shards() for shard in (each.expressions, each.words))
         return tables + [shard for shards in (*self.features.values(), self.surveyed) for shard in shards]

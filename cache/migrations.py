@@ -5,11 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from arca.cache.tables import Photos, Table, unknown_fingerprints
+from arca.cache.ragged import Ragged
+from arca.cache.tables import NO_OUTLINE, Expressions, Photos, Table, unknown_fingerprints
 
 # Each column that a table has gained, with what fills it for so many rows.
-ADDED_COLUMNS: dict[type[Table], dict[str, Callable[[int], np.ndarray]]] = {
+ADDED_COLUMNS: dict[type[Table], dict[str, Callable[[int], np.ndarray | Ragged]]] = {
     Photos: {"fingerprints": unknown_fingerprints},  # in format 3
+    Expressions: {  # in format 5
+        "several_xyxy": Ragged.without_boxes,
+        "lists_nothing": lambda rows: np.zeros(rows, bool),
+        "outlines": lambda rows: np.full(rows, NO_OUTLINE, np.int32),
+    },
 }
 
 

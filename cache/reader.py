@@ -10,9 +10,20 @@ from arca.cache.errors import ArcaError, unknown
 from arca.cache.files import PathLike
 from arca.cache.folders import folder_at
 from arca.cache.manifest import Manifest
+from arca.cache.outlines import Outline
 from arca.cache.settings import ANCHORS, STATES, ExpertSettings, TextSettings
 from arca.cache.shards import DamagedShardError, ShardFolder, index_shards
-from arca.cache.tables import AnchorFeatures, Anchors, Expressions, Photos, TokenStates, Words, distinct, table_under
+from arca.cache.tables import (
+    AnchorFeatures,
+    Anchors,
+    Expressions,
+    Outlines,
+    Photos,
+    TokenStates,
+    Words,
+    distinct,
+    table_under,
+)
 
 logger = logging.getLogger(__name__)
 
@@ -76,6 +87,11 @@ class Cache:
         """Return the rows' distinct photos in order of appearance, and each row's number among them."""
         first_rows, numbers = distinct(distinct(self.photos.ids)[1][rows.photos])
         return self.photos.take(rows.photos[first_rows]), numbers
+
+    def outlines(self, rows: Expressions) -> list[list[Outline]]:
+        """Read each row's outlines, whose union is its mask. The list is empty for a row without any, as in train."""
+        shard = self.manifest.contents and self.manifest.contents.outlines
+        return self.shards.read(shard, Outlines).of(rows) if shard else [[] for _ in range(len(rows))]
 
     def anchors(self, photo_ids: np.ndarray) -> Anchors:
         """Read the anchors of these photos into memory."""

@@ -25,7 +25,7 @@ from arca.cache.folders import ByteRange, Files, Folder, folder_at
 from arca.cache.formats import shard_format
 from arca.cache.migrations import with_all_columns
 from arca.cache.records import Record
-from arca.cache.tables import Table
+from arca.cache.tables import Table, columns_from
 
 T = TypeVar("T", bound=Table)
 SHARDS = "shards"
@@ -76,7 +76,8 @@ class ShardFolder:
         return shard
 
     def read(self, shard: Shard, table: type[T]) -> T:
-        return table(**with_all_columns(table, self.format.decode(self.verified_files(shard))))
+        columns = columns_from(self.format.decode(self.verified_files(shard)))
+        return table(**with_all_columns(table, columns))
 
     def verified_files(self, shard: Shard) -> Files:
         """Read a shard's bytes and check them, since h5py and zarr both read some damage as zeros."""

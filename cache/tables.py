@@ -9,15 +9,17 @@ Dimensions, here and throughout the package:
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from arca.cache.outlines import Outline, decode_outlines
+from arca.cache.ragged import Ragged
 from arca.cache.settings import ANCHORS, EXPERT, GRID, STATES
 
 TRAIN, VAL = "train", "val"
 PADDING = 0
-NO_CLASS = -1
+NO_CLASS = NO_OUTLINE = -1
 FINGERPRINT_SIDE = 12
 COLOURS = ("black", "white", "gray", "red", "orange", "yellow", "green", "blue", "purple", "pink", "brown", "tan")
 REGIONS = ("core", "torso", "legs", "head")  # the last three are where a person's would be
@@ -45,7 +47,7 @@ class Table:
     """A set of equally long arrays, which are its columns. A table without rows is false.
 
     The `LAZY_COLUMNS` may be too large for memory. They are stored as raw float16, so that their rows can be read one
-    by one, through a `StoredArray`.
+    by one, through a `StoredArray`. A `Ragged` column is stored as two arrays, NAME.counts and NAME.values.
     """
 
     LAZY_COLUMNS: ClassVar[tuple[str, ...]] = ()
@@ -68,7 +70,29 @@ class Table:
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """Concatenate the rows of several tables."""
-        return cls(**{name: np.concatenate([vars(part)[name] for part in parts]) for name in vars(parts[0])})
+        return cls(**{name: _join([vars(part)[name] for part in parts]) for name in vars(parts[0])})
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """Return the arrays to store, by name."""
+        arrays: dict[str, np.ndarray] = {}
+        for name, column in vars(self).items():
+            if isinstance(column, Ragged):
+                arrays |= {f"{name}.counts": column.counts, f"{name}.values": column.values}
+            else:
+                arrays[name] = column
+        return arrays
+
+
+def columns_from(arrays: dict[str, np.ndarray]) -> dict[str, Any]:
+    """Undo `Table.arrays`."""
+    columns: dict[str, Any] = dict(arrays)
+    for name in [name.removesuffix(".counts") for name in arrays if name.endswith(".counts")]:
+        columns[name] = Ragged(columns.pop(f"{name}.counts"), columns.pop(f"{name}.values"))
+    return columns
+
+
+def _join(columns: Sequence[Any]) -> Any:
+    return Ragged.join(columns) if isinstance(columns[0], Ragged) else np.concatenate(columns)
 
 
 @dataclass(frozen=True)
@@ -105,8 +129,11 @@ class Expressions(Table):
     subject_spans: np.ndarray  # [B, 2] the subject's first token, and the one after its last
     splits: np.ndarray  # [B]
     datasets: np.ndarray  # [B]
-    boxes_xyxy: np.ndarray  # [B, 4] NaN where there is none
-    box_scores: np.ndarray  # [B] NaN unless the box is a prediction
+    boxes_xyxy: np.ndarray  # [B, 4] NaN unless the row has exactly one box
+    box_scores: np.ndarray  # [B] NaN unless the row is a prediction; then its best score, or 0 if nothing was found
+    several_xyxy: Ragged  # [B] lists of [4], which are empty unless the row has two boxes or more
+    lists_nothing: np.ndarray  # [B] whether its `bboxes` is empty, as against not given
+    outlines: np.ndarray  # [B] rows of `Outlines`, or NO_OUTLINE
 
     @property
     def is_readable(self) -> np.ndarray:
@@ -123,8 +150,32 @@ class Expressions(Table):
 
     @property
     def has_true_box(self) -> np.ndarray:
-        """Whether each row has a box that was annotated, and not predicted."""
+        """Whether each row has exactly one box, which was annotated and not predicted."""
         return ~np.isnan(self.boxes_xyxy[:, 0]) & np.isnan(self.box_scores)
+
+    @property
+    def has_no_target(self) -> np.ndarray:
+        """Whether each row is annotated as referring to nothing in its photo."""
+        return self.lists_nothing & np.isnan(self.box_scores)
+
+    @property
+    def has_several_targets(self) -> np.ndarray:
+        """Whether each row has two annotated boxes or more."""
+        return (self.several_xyxy.counts > 0) & np.isnan(self.box_scores)
+
+    @property
+    def is_annotated(self) -> np.ndarray:
+        """Whether each row's targets are known, be they none, one or several."""
+        return self.has_true_box | self.has_no_target | self.has_several_targets
+
+    @property
+    def targets_xyxy(self) -> Ragged:
+        """All annotated boxes of each row. The list is also empty where the row is not `is_annotated`."""
+        is_single, has_several = self.has_true_box, self.has_several_targets
+        counts = self.several_xyxy.counts * has_several + is_single
+        boxes_xyxy = self.boxes_xyxy.repeat(counts, 0)
+        boxes_xyxy[has_several.repeat(counts)] = self.several_xyxy[has_several].values
+        return Ragged(counts, boxes_xyxy)
 
     def cut_to(self, limit: int) -> Self:
         """Keep the first `limit` words of each phrase, or all for 0. A subject beyond them becomes the whole phrase."""
@@ -132,6 +183,19 @@ class Expressions(Table):
             return self
         spans = np.where(self.subject_spans[:, :1] < limit, self.subject_spans.clip(max=limit), (0, limit))
         return replace(self, tokens=self.tokens[:, :limit], subject_spans=spans)
+
+
+@dataclass(frozen=True)
+class Outlines(Table):
+    """The annotated outlines. Phrases about the same objects share a row."""
+
+    segmentations: np.ndarray  # JSON text
+
+    def of(self, rows: Expressions) -> list[list[Outline]]:
+        """Return each row's outlines, whose union is its mask. The list is empty where none is kept."""
+        numbers = rows.outlines.tolist()
+        decoded = {number: decode_outlines(self.segmentations[number]) for number in set(numbers) - {NO_OUTLINE}}
+        return [decoded.get(number, []) for number in numbers]
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from arca.cache.folders import SINGLE_FILE, Folder, folder_at
 from arca.cache.manifest import Contents, Manifest, TextShards
 from arca.cache.settings import ANCHORS, STATES, FeatureSettings, TextSettings
 from arca.cache.shards import DamagedShardError, Shard, ShardFolder, T, read_in_parallel
-from arca.cache.tables import Anchors, Expressions, Features, Photos, Words, table_under
+from arca.cache.tables import Anchors, Expressions, Features, Outlines, Photos, Words, table_under
 
 logger = logging.getLogger(__name__)
 
@@ -197,6 +197,7 @@ class CacheWriter:
         words: Words,
         unreadable_photos: Sequence[str] = (),
         earlier_words: Sequence[TextTables] = (),
+        outlines: Outlines | None = None,
     ) -> None:
         """Make these the cache's expressions, in place of any earlier ones. `earlier_words` has the same rows."""
         contents = Contents(
@@ -205,6 +206,7 @@ class CacheWriter:
             words=self.shards.write("words", words),
             unreadable_photos=tuple(unreadable_photos),
             earlier_words=tuple(map(self._write_text, earlier_words)),
+            outlines=self.shards.write("outlines", outlines) if outlines else None,
         )
         earlier = tuple(each for each in self.settings.lacks(self.manifest.stored) if self.stored_ids[each.key])
         self._commit(contents=contents, settings=self.settings, earlier_experts=earlier, surveyed=())

@@ -10,10 +10,12 @@ import torch
 
 from arca.cache import ArcaError, Cache
 from arca.cache.files import PathLike
+from arca.cache.ragged import Ragged
 from arca.cache.reader import select
 from arca.cache.tables import TRAIN, VAL, Expressions
 from arca.evaluate.scoring.caveats import warn_of_unchanged
 from arca.evaluate.scoring.metrics import Comparison, covered
+from arca.extract.annotations.matching import Answers
 from arca.train.data.examples import EncodedRows, Examples
 from arca.train.data.rows import val_rows
 from arca.train.model.interface import Head, Predictions, ground
@@ -54,20 +56,31 @@ class Evaluator:
         return ground(head, self.examples, exact=exact)
 
     def compare(self, predictions: Predictions) -> Comparison:
-        """Set what `predict` gave beside the true boxes of all rows."""
+        """Set what `predict` gave beside the truth of all rows."""
         readable = self.rows.is_readable
-        predicted_xyxy = np.full((len(self.rows), 4), np.nan)
         reachable = np.full(len(self.rows), 0.0 if self.record.method.HAS_ANCHORS else np.nan)
         photos = self.rows.photos.copy()
         if predictions:
-            predicted_xyxy[readable] = predictions.boxes_xyxy
             photos[readable] = self.examples.photos  # Copies of one photo count as one.
             reachable[readable] += covered(predictions.candidates_xyxy, self.rows.boxes_xyxy[readable])
-        return Comparison(predicted_xyxy, self.rows.boxes_xyxy, photos, reachable)
+        return Comparison.of(_answers(predictions, readable), self.rows, photos, reachable)
 
     def accuracy(self, head: Head, *, exact: bool = True) -> float:
         """Return the percentage of the rows with a true box that the head gets right."""
         return self.compare(self.predict(head, exact=exact)).take(self.rows.has_true_box).accuracy
+
+
+def _answers(predictions: Predictions, is_given: np.ndarray) -> Answers:
+    """Spread the predictions over the rows that have one."""
+
+    def spread(values: np.ndarray, blank: float = np.nan) -> np.ndarray:
+        column = np.full((len(is_given), *values.shape[1:]), blank)
+        column[is_given] = values
+        return column
+
+    matches_xyxy = Ragged(spread(predictions.is_match.sum(1), 0), predictions.candidates_xyxy[predictions.is_match])
+    best_guesses = spread(predictions.boxes_xyxy), spread(predictions.probabilities[:, 0])
+    return Answers(is_given, *best_guesses, matches_xyxy, spread(predictions.presence))
 
 
 def open_run(
@@ -94,7 +107,7 @@ class ValScores:
     """An `on_epoch` callback for `fit` that gives the accuracy on the fitted data sets' val rows."""
 
     _run: Run | None = None
-    _val: Evaluator | None = None  # of that run's val rows, if any have a box
+    _val: Evaluator | None = None  # of that run's val rows, if any have a single box
 
     def __call__(self, run: Run, model: Head, epoch: int) -> dict[str, float]:
         if run is not self._run:
@@ -109,9 +122,9 @@ class ValScores:
 
 
 def scorable_rows(all_rows: Expressions, path: PathLike, splits: Sequence[str], datasets: Sequence[str]) -> Expressions:
-    """Select the rows with an annotated box in these splits, or by default in every split but train.
+    """Select the rows whose targets are annotated in these splits, or by default in every split but train.
 
-    It warns of rows without one, and refuses if nothing is left to score. Messages name the rows' file as `path`.
+    It warns of the other rows, and refuses if nothing is left to score. Messages name the rows' file as `path`.
     """
     rows = select(all_rows, path, splits, datasets)
     if not splits:
@@ -120,14 +133,14 @@ def scorable_rows(all_rows: Expressions, path: PathLike, splits: Sequence[str], 
         raise ArcaError(f"In {path}, {' and '.join(datasets)} lack one of the splits {', '.join(splits)}.")
     remedy = "`arca label` needs none." if np.isnan(all_rows.box_scores).all() else CORRECTED
     for split in dict.fromkeys(rows.splits.tolist()):
-        has_box = rows.has_true_box[rows.splits == split]
-        if splits and not has_box.any():
+        is_annotated = rows.is_annotated[rows.splits == split]
+        if splits and not is_annotated.any():
             raise ArcaError(f"The split '{split}' of {path} has no annotated boxes. {remedy}")
-        if unboxed := (~has_box).sum():
-            logger.warning(f"{unboxed:,} of {len(has_box):,} rows in '{split}' have no annotated box to score.")
-    if not rows.has_true_box.any():
+        if unboxed := (~is_annotated).sum():
+            logger.warning(f"{unboxed:,} of {len(is_annotated):,} rows in '{split}' have no annotated box to score.")
+    if not rows.is_annotated.any():
         raise ArcaError(
             f"{path} has no split besides '{TRAIN}' with annotated boxes. To score, add rows with a bbox and "
             f'"split": "{VAL}", then run extract-features again. {remedy}'
         )
-    return rows.take(rows.has_true_box)
+    return rows.take(rows.is_annotated)

@@ -63,14 +63,14 @@ def _describe_cache(path: PathLike, verify: bool) -> dict[str, Any]:
 
 
 def _cached_splits(cache: Cache) -> dict[str, Any]:
-    """Count each split's rows, and compute its recall@K where it has boxes."""
+    """Count each split's rows, and compute its recall@K on those with a single box."""
     rows = cache.expressions
     warn_of_cuts(rows, cache.settings.text.max_tokens, cache.settings.text, cache.path)
     photos, photo_of_row = cache.photos_of(rows)
     anchors_xyxy = cache.stored_anchors(photos.ids).boxes_xyxy
     pieces = np.array_split(np.arange(len(rows)), 1 + len(rows) // PIECE)
     reachable = np.concatenate([covered(anchors_xyxy[photo_of_row[some]], rows.boxes_xyxy[some]) for some in pieces])
-    splits = _count_by_split(rows.splits, rows.photos, rows.has_phrase, rows.has_true_box)
+    splits = _count_by_split(rows.splits, rows.photos, rows.has_phrase, rows.targets_xyxy.counts, rows.has_no_target)
     for split, counts in splits.items():
         scored = (rows.splits == split) & rows.has_true_box
         counts["recall_at_k"] = percent(reachable[scored]) if scored.any() else None
@@ -79,23 +79,28 @@ def _cached_splits(cache: Cache) -> dict[str, Any]:
 
 def _describe_annotations(files: list[Path]) -> dict[str, Any]:
     rows = read_annotations(files)
-    has_box = np.array([row.bbox is not None and row.score is None for row in rows])
+    boxes = np.array([len(row.boxes) if row.score is None else 0 for row in rows])
+    has_no_target = np.array([row.bboxes == () and row.score is None for row in rows])
     splits, photos = strings(row.split for row in rows), strings(row.image for row in rows)
-    counts = _count_by_split(splits, photos, np.ones(len(rows), bool), has_box)
+    counts = _count_by_split(splits, photos, np.ones(len(rows), bool), boxes, has_no_target)
     return {"kind": "annotations", "datasets": list(dict.fromkeys(row.dataset for row in rows)), "splits": counts}
 
 
 def _count_by_split(
-    splits: np.ndarray, photos: np.ndarray, has_phrase: np.ndarray, has_box: np.ndarray
+    splits: np.ndarray, photos: np.ndarray, has_phrase: np.ndarray, boxes: np.ndarray, has_no_target: np.ndarray
 ) -> dict[str, Any]:
+    """Count rows, photos and annotated boxes, and the rows with none or several targets if there are any."""
+    unusual = {"no_target": has_no_target, "several_targets": boxes > 1}
     counts = {}
     for split in dict.fromkeys(splits.tolist()):
         rows = splits == split
         counts[split] = {
             "expressions": int(has_phrase[rows].sum()),
             "photos": len(set(photos[rows].tolist())),
-            "boxes": int(has_box[rows].sum()),
+            "boxes": int(boxes[rows].sum()),
         }
+        if any(map(np.any, unusual.values())):
+            counts[split] |= {name: int(among[rows].sum()) for name, among in unusual.items()}
     return counts
 
 

@@ -11,6 +11,8 @@ from rich.table import Table
 from arca.cache.errors import printable
 from arca.evaluate.scoring.metrics import describe_unchanged
 
+Part = tuple[str, str, Mapping[str, Any]]  # a split, a data set, and their scores
+
 BY_DETECTOR = {
     True: ". The detector was trained on them, as part of COCO",
     False: ". The detector saw none, if this is the official split",
@@ -19,19 +21,42 @@ BY_DETECTOR = {
 
 
 def print_scores(scores: Mapping[str, Any]) -> None:
-    rows = []
+    parts = []
     for split, overall in scores["splits"].items():
-        parts = overall["by_dataset"]
-        for dataset, part in [("all", overall), *parts.items()] if len(parts) > 1 else parts.items():
-            interval = part["interval_95"] and "{:.0f}-{:.0f}".format(*part["interval_95"])
-            strict = part["accuracy_at_75"], part["accuracy_at_90"], part["mean_iou"], part["recall_at_k"]
-            rows.append([split, dataset, part["expressions"], part["accuracy"], interval, *strict])
-    _print_table(["split", "data set"], ["phrases", "accuracy", "95%", "@.75", "@.9", "mIoU", "recall@K"], rows)
+        by_dataset = overall["by_dataset"].items()
+        parts += [(split, *each) for each in ([("all", overall), *by_dataset] if len(by_dataset) > 1 else by_dataset)]
+    _print_best_guess_scores([each for each in parts if each[2]["accuracy"] is not None])
+    _print_match_scores([each for each in parts if "by_targets" in each[2]])
     for split, overall in scores["splits"].items():
+        if (score := overall["mean_score"]) is not None:
+            _print_line(f"{split}: the best guesses have a mean score of {score:.1f} percent.")
         if overall["unchanged"]:
             _print_line(describe_unchanged(split, overall["unchanged"]))
     if "boxes_trained_on" in scores:  # of a run
         _print_exposure(scores)
+
+
+def _print_best_guess_scores(parts: Sequence[Part]) -> None:
+    """Print the scores on phrases with one target."""
+    rows = []
+    for split, dataset, part in parts:
+        phrases = part["by_targets"]["one"]["expressions"] if "by_targets" in part else part["expressions"]
+        interval = part["interval_95"] and "{:.0f}-{:.0f}".format(*part["interval_95"])
+        strict = part["accuracy_at_75"], part["accuracy_at_90"], part["mean_iou"], part["recall_at_k"]
+        rows.append([split, dataset, phrases, part["accuracy"], interval, *strict])
+    if rows:
+        _print_table(["split", "data set"], ["phrases", "accuracy", "95%", "@.75", "@.9", "mIoU", "recall@K"], rows)
+
+
+def _print_match_scores(parts: Sequence[Part]) -> None:
+    """Print the scores on phrases with any number of targets."""
+    names = {"precision_at_f1": "Pr@(F1=1)", "n_accuracy": "N-acc", "t_accuracy": "T-acc", "presence_auroc": "AUROC"}
+    rows = []
+    for split, dataset, part in parts:
+        counts = [part["by_targets"][name]["expressions"] for name in ("none", "several")]
+        rows.append([split, dataset, part["expressions"], *counts, *(part[key] for key in names)])
+    if rows:
+        _print_table(["split", "data set"], ["phrases", "none", "several", *names.values()], rows)
 
 
 def _print_exposure(scores: Mapping[str, Any]) -> None:
@@ -51,16 +76,24 @@ def _print_exposure(scores: Mapping[str, Any]) -> None:
 
 
 def print_predictions(predictions: Sequence[Mapping[str, Any]]) -> None:
+    """Print each phrase's matches. With alternatives, the other candidates follow, each marked by "or"."""
     rows = []
     for each in predictions:
-        for rank, found in enumerate([each, *each["alternatives"]]):
-            rows.append(["" if rank else each["text"], found["class_name"], *found["bbox"], f"{found['score']:.2f}"])
+        matched = [found["bbox"] for found in each["matches"]]
+        candidates = [each, *each["alternatives"]] if each["alternatives"] else []
+        lines = list(map(_box_cells, each["matches"])) or [["not found"]]
+        rows += [["" if number else each["text"], *cells] for number, cells in enumerate(lines)]
+        rows += [["  or", *_box_cells(found)] for found in candidates if found["bbox"] not in matched]
     _print_table(["phrase", "class"], ["x", "y", "w", "h", "score"], rows)
     if unknown := dict.fromkeys(word for each in predictions for word in each["unknown_words"]):
         _print_line(
             f"The model does not know these words: {', '.join(unknown)}. "
             "For languages other than English, extract with --preset multilingual and fit again."
         )
+
+
+def _box_cells(found: Mapping[str, Any]) -> list[Any]:
+    return [found["class_name"], *found["bbox"], f"{found['score']:.2f}"]
 
 
 def print_sweep(result: Mapping[str, Any]) -> None:

@@ -8,6 +8,7 @@ import logging
 import os
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -54,15 +55,19 @@ class CachedRows(NamedTuple):
         return cls(rows, [], {})
 
     def contents(self, names: Sequence[str]) -> list[tuple[Any, ...]]:
-        """Return each row as a tuple that can be compared: its split, photo, text, data set and box.
+        """Return each row as a tuple that can be compared: its split, photo, text, data set and boxes.
 
         `names` gives the name to use for each photo. If it is empty, all rows get the same.
         """
         rows = self.rows
-        boxes = np.nan_to_num(np.c_[rows.boxes_xyxy, rows.box_scores], nan=-1)
+        single = np.nan_to_num(np.c_[rows.boxes_xyxy, rows.box_scores, rows.lists_nothing], nan=-1)
+        boxes = list(map(np.ndarray.tobytes, single))
+        several = np.flatnonzero(rows.several_xyxy.counts)
+        for number, boxes_xyxy in zip(several.tolist(), rows.several_xyxy[several].lists(), strict=True):
+            boxes[number] += boxes_xyxy.tobytes()
         photos = [names[photo] if names else "" for photo in rows.photos.tolist()]
         columns = rows.splits.tolist(), photos, rows.texts.tolist(), rows.datasets.tolist()
-        return list(zip(*columns, map(np.ndarray.tobytes, boxes), strict=True))
+        return list(zip(*columns, boxes, strict=True))
 
 
 @without_cycle_collection()
@@ -142,14 +147,17 @@ def require_corrections(
     """Refuse a --val file whose boxes are all unchanged predictions, which shows in their being anchors' boxes.
 
     This catches what `is_unedited` misses: a copy of `label`'s file, or one that a tool has written anew.
+    Removing a wrong box is a correction too, which shows in its row's having more scores than boxes.
     """
-    ids = [current.ids.get(row.image, "") if row.bbox and Path(row.file).is_relative_to(val) else "" for row in rows]
-    numbers = [number for number, photo_id in enumerate(ids) if photo_id in anchors_xyxy]
-    if not numbers:
+    is_of_val = lru_cache(lambda file: Path(file).is_relative_to(val))
+    ids = [current.ids.get(row.image, "") if is_of_val(row.file) else "" for row in rows]
+    numbers = np.flatnonzero([photo_id in anchors_xyxy for photo_id in ids])
+    targets = current.rows.take(numbers).targets_xyxy
+    if not targets.values.size:
         return
-    unchanged = are_unchanged(current.rows.boxes_xyxy[numbers], np.stack([anchors_xyxy[ids[each]] for each in numbers]))
-    boxes = f"{len(numbers):,} boxes in {val}"
-    if unchanged.all():
+    unchanged = are_unchanged(targets.values, np.stack([anchors_xyxy[ids[each]] for each in numbers[targets.owners]]))
+    boxes = f"{len(unchanged):,} boxes in {val}"
+    if unchanged.all() and not any(rows[each].is_edited for each in numbers.tolist()):
         raise ArcaError(f"All {boxes} are predictions, unchanged, so {NOTHING_CORRECTED}")
     if unchanged.any():
         logger.info(f"{unchanged.sum():,} of the {boxes} are predictions that were left unchanged.")

@@ -17,7 +17,7 @@ from arca.train.runs import Run
 
 logger = logging.getLogger(__name__)
 
-REFCOCO = ("refcoco", "refcoco+", "refcocog")
+REFCOCO = ("refcoco", "refcoco+", "refcocog", "grefcoco")
 
 
 def exposure(cache: Cache, rows: Expressions, run: Run) -> dict[str, Any]:
@@ -51,9 +51,10 @@ def _detector_saw(detector: DetectorSettings, rows: Expressions, photos: Photos)
 
 
 def _are_anchors(cache: Cache, rows: Expressions) -> np.ndarray:
-    """Tell for each row whether its true box is one of its photo's anchors, as an unchanged prediction is."""
+    """Tell for each of the rows' true boxes whether it is one of its photo's anchors, as an unchanged prediction is."""
     photos, photo_of_row = cache.photos_of(rows)
-    return are_unchanged(rows.boxes_xyxy, cache.stored_anchors(photos.ids).boxes_xyxy[photo_of_row]) & rows.has_true_box
+    targets = rows.targets_xyxy
+    return are_unchanged(targets.values, cache.stored_anchors(photos.ids).boxes_xyxy[photo_of_row[targets.owners]])
 
 
 def unchanged_share(cache: Cache, rows: Expressions, predicted_xyxy: np.ndarray, run: Run) -> float:
@@ -62,13 +63,14 @@ def unchanged_share(cache: Cache, rows: Expressions, predicted_xyxy: np.ndarray,
     Extraction refuses a --val that consists of anchors alone. It cannot know the boxes of a model without anchors, so a
     split that consists of those is refused here.
     """
-    if not rows:
+    targets = rows.targets_xyxy
+    if not targets.values.size:
         return 0.0
-    is_own = are_unchanged(rows.boxes_xyxy, predicted_xyxy[:, None])
+    is_own = are_unchanged(targets.values, predicted_xyxy[targets.owners, None])
     if is_own.all() and not run.record.method.HAS_ANCHORS and rows.splits[0] != TRAIN:
         raise ArcaError(
-            f"All {len(rows):,} boxes in the split '{rows.splits[0]}' of {cache.path} are this run's own predictions, "
-            "so it would be scored against itself. Correct them first."
+            f"All {len(is_own):,} boxes in the split '{rows.splits[0]}' of {cache.path} are this run's own "
+            "predictions, so it would be scored against itself. Correct them first."
         )
     return percent(is_own | _are_anchors(cache, rows))
 

@@ -11,13 +11,14 @@ from arca.cache import ArcaError, Cache
 from arca.cache.errors import listing
 from arca.cache.files import PathLike
 from arca.cache.manifest import Manifest
+from arca.cache.ragged import Ragged
 from arca.cache.tables import Expressions
 from arca.evaluate.evaluator import Evaluator, open_run, scorable_rows
 from arca.evaluate.scoring.caveats import exposure, unchanged_share
 from arca.evaluate.scoring.metrics import Comparison, percent
 from arca.extract.annotations import read_annotations
 from arca.extract.annotations.corrections import are_unchanged
-from arca.extract.annotations.matching import full_name, match_boxes
+from arca.extract.annotations.matching import Answers, full_name, match_answers
 from arca.extract.annotations.recognition import read_file
 from arca.extract.annotations.true_boxes import MAX_OVERHANG, require_pixels
 from arca.extract.runtime.devices import pick_device
@@ -60,7 +61,7 @@ def score_splits(
         readable = rows.is_readable & (rows.splits == split)
         summary |= exposure(loaded_cache, rows.take(readable), loaded_run)
         summary["on_unreadable_photos"] = summary["expressions"] - int(readable.sum())
-        predicted_xyxy = comparison.predicted_xyxy[readable]
+        predicted_xyxy = comparison.boxes_xyxy[readable]
         summary["unchanged"] = unchanged_share(loaded_cache, rows.take(readable), predicted_xyxy, loaded_run)
     return {"splits": scores, "boxes_trained_on": loaded_run.record.boxes_trained_on}
 
@@ -79,30 +80,61 @@ def score_predictions(
     predictions, problems = read_file(path)
     if problems:
         logger.warning(f"{len(problems):,} predictions cannot be used.{listing(problems)}")
-    boxes_xyxy, _ = match_boxes(predictions, rows, photo_names, sizes)
-    found = ~np.isnan(boxes_xyxy[:, 0])
-    if not found.any():
+    answers = match_answers(predictions, rows, photo_names, sizes)
+    if not answers.is_given.any():
         raise ArcaError(f"No row of {path} has a bbox, and the image and text of a row to score in {truth}.")
-    # Where a photo's size is not known, it is at least as large as its boxes reach.
-    reach = np.fmax(boxes_xyxy[:, 2:], rows.boxes_xyxy[:, 2:])
-    photo_sizes = np.array([sizes[photo] or least for photo, least in zip(rows.photos, reach, strict=True)])
-    require_pixels(boxes_xyxy, photo_sizes, path)
-    require_pixels(rows.boxes_xyxy, photo_sizes, truth)
-    outside = (boxes_xyxy[:, 2:] > (1 + MAX_OVERHANG) * photo_sizes).any(1).sum()
-    if outside > max(TOLERATED_OUTSIDE, found.sum() / 4):
-        raise ArcaError(
-            f"{outside:,} of {found.sum():,} boxes in {path} do not fit their photo. "
-            "Give x, y, width, height in its pixels."
+    comparison = Comparison.of(answers, rows, rows.photos, reachable=np.full(len(rows), np.nan))
+    _require_pixels(comparison, sizes, path, truth)
+    scored = np.isin(rows.splits.tolist(), rows.splits[answers.is_given].tolist()) | bool(splits)
+    if missing := (scored & ~answers.is_given).sum():
+        hint = ' To say that nothing fits, give "bboxes": [].' if rows.has_no_target[~answers.is_given].any() else ""
+        logger.warning(
+            f"{missing:,} of {scored.sum():,} phrases have no prediction in {path}, and count as misses.{hint}"
         )
-    scored = np.isin(rows.splits.tolist(), rows.splits[found].tolist()) | bool(splits)
-    if missing := (scored & ~found).sum():
-        logger.warning(f"{missing:,} of {scored.sum():,} phrases have no prediction in {path}, and count as misses.")
-    comparison = Comparison(boxes_xyxy, rows.boxes_xyxy, rows.photos, reachable=np.full(len(rows), np.nan))
     scores = comparison.take(scored).by_split(rows.splits[scored], rows.datasets[scored])
     for split in scores:
-        own = rows.splits == split
-        scores[split]["unchanged"] = percent(are_unchanged(rows.boxes_xyxy[own], boxes_xyxy[own, None]))
+        scores[split]["unchanged"] = _unchanged_share(comparison.take(rows.splits == split))
     return {"splits": scores}
+
+
+def _offered(answers: Answers) -> Ragged:
+    """List each phrase's predicted boxes, which are its matches, and its best guess if that is not among them."""
+    matches, best_xyxy = answers.matches_xyxy, answers.boxes_xyxy
+    is_extra = ~np.isnan(best_xyxy[:, 0])
+    is_extra[matches.owners[(matches.values == best_xyxy[matches.owners]).all(1)]] = False
+    boxes_xyxy = np.insert(matches.values, matches.starts[is_extra], best_xyxy[is_extra], 0)
+    return Ragged(matches.counts + is_extra, boxes_xyxy)
+
+
+def _require_pixels(comparison: Comparison, sizes: Sequence[Any], path: Path, truth: PathLike) -> None:
+    """Refuse predicted or true boxes that are not in the pixels of their photos."""
+    offered, targets = _offered(comparison), comparison.targets_xyxy
+    # Where a photo's size is not known, it is at least as large as its boxes reach.
+    reach = np.zeros((len(comparison), 2))
+    for boxes in (offered, targets):
+        np.maximum.at(reach, boxes.owners, boxes.values[:, 2:])
+    photo_sizes = np.array([sizes[photo] or least for photo, least in zip(comparison.photos, reach, strict=True)])
+    require_pixels(offered.values, photo_sizes[offered.owners], path)
+    require_pixels(targets.values, photo_sizes[targets.owners], truth)
+    is_outside = (offered.values[:, 2:] > (1 + MAX_OVERHANG) * photo_sizes[offered.owners]).any(1)
+    if is_outside.sum() > max(TOLERATED_OUTSIDE, len(is_outside) / 4):
+        raise ArcaError(
+            f"{is_outside.sum():,} of {len(is_outside):,} boxes in {path} do not fit their photo. "
+            "Give x, y, width, height in its pixels."
+        )
+
+
+def _unchanged_share(comparison: Comparison) -> float:
+    """Return the percentage of the true boxes that are one of their phrase's predicted boxes."""
+    targets = comparison.targets_xyxy
+    if not targets.values.size:
+        return 0.0
+    offered = _offered(comparison)[targets.owners]  # for each target
+    gaps = np.abs(offered.values - targets.values[offered.owners]).max(1)
+    nearest_first = offered.values[np.lexsort((gaps, offered.owners))]
+    nearest_xyxy, has_any = np.full_like(targets.values, np.nan), offered.counts > 0
+    nearest_xyxy[has_any] = nearest_first[offered.starts[has_any]]
+    return percent(are_unchanged(targets.values, nearest_xyxy[:, None]))
 
 
 def _read_truth(path: PathLike) -> tuple[Expressions, list[str], list[Any]]:

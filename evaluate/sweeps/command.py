@@ -78,7 +78,9 @@ def sweep(
     if overruled and not ablate:
         logger.warning(f"--vary takes the place of the values that were set for {', '.join(overruled)}.")
     if all_splits:
-        scorable_rows(loaded_cache.expressions, loaded_cache.path, (), base.datasets)
+        scorable = scorable_rows(loaded_cache.expressions, loaded_cache.path, (), base.datasets)
+        if not scorable.has_true_box.any():
+            raise ArcaError(f"No phrase to score in {cache} has the one box that accuracy needs. Drop --all-splits.")
     DiskFolder(out).require_own(MARKER, "a sweep")
     extension, labels, images = (Path(each).resolve() if each else None for each in (extension, labels, images))
     runner = TrialRunner(loaded_cache, out.resolve() / "trials", torch_device, rank_by, extension, labels, images)

@@ -69,7 +69,8 @@ def score_all_splits(best: Mapping[str, Any], runner: TrialRunner, datasets: Seq
         scores = score_splits(run, runner.cache.path, datasets=datasets, extension=runner.extension, device=device)
         for split, overall in scores["splits"].items():
             for dataset, part in overall["by_dataset"].items():
-                accuracies[dataset, split].append(part["accuracy"])
+                if part["accuracy"] is not None:  # or else none of its phrases has exactly one target
+                    accuracies[dataset, split].append(part["accuracy"])
     seen = {split: overall["photos_trained_on"] for split, overall in scores["splits"].items()}
     marks = {"boxes_trained_on": scores["boxes_trained_on"]}
     return [

@@ -132,7 +132,7 @@ class TrialScorer:
 
     def __init__(self, cache: Cache, fit: Fit, rank_by: str) -> None:
         rows = val_rows(cache, fit.record.recipe) or fit.held_out
-        rows = rows.take(rows.has_phrase)
+        rows = rows.take(rows.has_phrase & ~rows.has_no_target)  # Such a phrase should not retrieve its photo.
         photos = len(cache.photos_of(rows)[0])
         if photos < (2 if rank_by == RETRIEVAL else 1):
             raise ArcaError(f"Trials would be ranked on the phrases of {photos} photos. Add phrases, or a val split.")
@@ -140,7 +140,7 @@ class TrialScorer:
         has_anchors = fit.record.method.HAS_ANCHORS
         self.metrics = [ACCURACY] * bool(rows.has_true_box.any()) + [RETRIEVAL] * has_anchors
         if rank_by not in self.metrics and has_anchors:
-            raise ArcaError(f"Ranking by {rank_by} needs val rows with boxes. Rank by {RETRIEVAL}.")
+            raise ArcaError(f"Ranking by {rank_by} needs val rows with one box each. Rank by {RETRIEVAL}.")
         if rank_by not in self.metrics:
             raise ArcaError(f"PLAED is ranked by {ACCURACY} alone, which needs val rows with annotated boxes.")
 

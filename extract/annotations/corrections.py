@@ -97,7 +97,7 @@ def restore_folders(corrected: Sequence[Row], rows: Sequence[Row], images: Path)
 def with_val(rows: Sequence[Row], corrected: Sequence[Row]) -> list[Row]:
     """Add the corrected rows as the val split, with their boxes as the truth. Their photos leave train."""
     tested = {row.image for row in rows if row.split not in (TRAIN, VAL)}
-    val = [replace(row, split=VAL, score=None) for row in corrected if row.image not in tested]
+    val = [_as_truth(row) for row in corrected if row.image not in tested]
     if len(val) < len(corrected):
         logger.warning(f"{len(corrected) - len(val):,} rows of --val are left out: their photos are in a test split.")
     photos, phrases = {row.image for row in val}, {(row.image, row.text) for row in val}
@@ -109,6 +109,12 @@ def with_val(rows: Sequence[Row], corrected: Sequence[Row]) -> list[Row]:
     if len(kept) < len(rows):
         logger.info(f"The rows of --val replace {len(rows) - len(kept):,} others on the same photos.")
     return kept + val
+
+
+def _as_truth(row: Row) -> Row:
+    """Make a corrected row a val row. Predicted outlines are dropped, as correcting a box leaves its outline wrong."""
+    segmentation = row.segmentation if row.score is None else ""
+    return replace(row, split=VAL, score=None, scores=None, segmentation=segmentation)
 
 
 def are_unchanged(true_xyxy: np.ndarray, predicted_xyxy: np.ndarray) -> np.ndarray:

@@ -4,14 +4,17 @@ import os
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from arca.cache import ArcaError
-from arca.cache.boxes import xywh_to_xyxy
-from arca.cache.tables import Expressions
+from arca.cache.boxes import lists_to_xyxy, xywh_to_xyxy
+from arca.cache.ragged import Ragged
+from arca.cache.tables import Expressions, Table
 from arca.extract.annotations import Row, without_cycle_collection
+from arca.extract.annotations.rows import Box
 from arca.extract.coco import coco_id
 from arca.extract.photos.finding import name_key, plain_path
 from arca.extract.text.tokens import split_words
@@ -20,11 +23,22 @@ OF_COCOS_DOWNLOADS = re.compile(r"coco|(train|val|test)20\d\d", re.IGNORECASE)
 OTHER_PHOTO, OTHER_DOWNLOAD, OTHER_DEPTH, OTHER_SPELLING, SAME = 0, 1, 2, 1000, 1001
 
 
+@dataclass(frozen=True)
+class Answers(Table):
+    """What a model or a file says about each of B phrases."""
+
+    is_given: np.ndarray  # [B] whether there is an answer at all; finding nothing is one
+    boxes_xyxy: np.ndarray  # [B, 4] the best single guess, or NaN
+    scores: np.ndarray  # [B] its score, or NaN
+    matches_xyxy: Ragged  # [B] lists of [4]
+    presence: np.ndarray  # [B] NaN where it is not told
+
+
 @without_cycle_collection()
-def match_boxes(
+def match_answers(
     offered: Sequence[Row], rows: Expressions, photo_names: Sequence[str], sizes: Sequence[Any]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the offered box and score for each of the cache's rows, as [B, 4] and [B], with NaN where there is none.
+) -> Answers:
+    """Find the offered answer to each of the cache's rows, in the pixels of photos of these sizes.
 
     Rows match by photo and words. Among equals, the data set decides, then the split, then the score, then the order.
     """
@@ -37,16 +51,32 @@ def match_boxes(
     for number, (photo, text) in enumerate(zip(photos, rows.texts.tolist(), strict=True)):
         wanted[tuple(their_names[photo_names[photo]]), tuple(split_words(text))].append(number)
 
-    boxes, scores = np.full((len(rows), 4), np.nan), np.full(len(rows), np.nan, np.float32)
+    boxes, (scores, presence) = np.full((len(rows), 4), np.nan), np.full((2, len(rows)), np.nan)
+    is_given = np.zeros(len(rows), bool)
+    matches: list[Any] = [()] * len(rows)
     for (names, words), numbers in wanted.items():
         equals = [row for name in names for row in offers.get((name, words), ())]
         for number, answer in zip(numbers, _answers(equals, [labels[each] for each in numbers]), strict=True):
-            if answer and answer.bbox:
-                size = sizes[photos[number]]
-                scale = np.divide(size, answer.photo_size) if size and answer.photo_size else (1, 1)
-                boxes[number] = answer.bbox * np.tile(scale, 2)
+            if not (answer and _has_answer(answer)):
+                continue
+            size = sizes[photos[number]]
+            scale = np.tile(np.divide(size, answer.photo_size), 2) if size and answer.photo_size else np.ones(4)
+            is_given[number] = True
+            matches[number] = [box * scale for box in (answer.boxes if answer.matches is None else answer.matches)]
+            presence[number] = np.nan if answer.presence is None else answer.presence
+            if answer.boxes:
+                boxes[number] = _best_guess(answer) * scale
                 scores[number] = np.nan if answer.score is None else answer.score
-    return xywh_to_xyxy(boxes), scores
+    return Answers(is_given, xywh_to_xyxy(boxes), scores.astype(np.float32), lists_to_xyxy(matches), presence)
+
+
+def _has_answer(row: Row) -> bool:
+    return row.bbox is not None or row.bboxes is not None
+
+
+def _best_guess(row: Row) -> Box:
+    """Return a row's best-scored box, or its first if they have no score each."""
+    return row.boxes[row.scores.index(max(row.scores)) if row.scores and not row.is_edited else 0]
 
 
 def _answers(equals: Sequence[Row], labels: Sequence[tuple[str, str]]) -> list[Row | None]:
@@ -75,7 +105,7 @@ def _assign(candidates: Sequence[Row], occurrences: int) -> Sequence[Row]:
     if len(candidates) < 2:
         return candidates
     best, *others = sorted(candidates, key=_rank, reverse=True)
-    tied = next((other for other in others if _rank(other) == _rank(best) and other.bbox != best.bbox), None)
+    tied = next((other for other in others if _rank(other) == _rank(best) and other.boxes != best.boxes), None)
     if not tied:
         return [best] * occurrences
     if len(candidates) > occurrences:
@@ -87,8 +117,8 @@ def _assign(candidates: Sequence[Row], occurrences: int) -> Sequence[Row]:
 
 
 def _rank(row: Row) -> tuple[bool, float]:
-    """Return a sort key that prefers a row with a box, and then a higher score."""
-    return row.bbox is not None, -np.inf if row.score is None else row.score
+    """Return a sort key that prefers a row with an answer, and then a higher score."""
+    return _has_answer(row), -np.inf if row.score is None else row.score
 
 
 def full_name(row: Row) -> str:

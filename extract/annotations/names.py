@@ -26,7 +26,7 @@ DATASETS = {  # patterns for what the peers call them, in a name whose words are
     r"refcoco_?g": ("refcocog", ""),
     r"(refcoco|unc)_?(\+|plus|p)": ("refcoco+", ""),
     r"refcoco|unc": ("refcoco", ""),
-    **{name: (name, "") for name in ("refclef", "referit", "flickr")},
+    **{name: (name, "") for name in ("grefcoco", "refclef", "referit", "flickr")},
 }
 SCHEME = re.compile(r"(?<![a-z])(unc|umd|google|berkeley)(?![a-z])")
 NOT_FROM_COCO = {"refclef", "referit", "flickr"}

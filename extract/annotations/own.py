@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from arca.cache.errors import printable
+from arca.cache.outlines import encode_outlines, parse_outlines
 from arca.cache.tables import TRAIN
 from arca.extract.annotations.names import splits_in
 from arca.extract.annotations.rows import NO_SPLIT, Fields, ParsedFile, make_rows, numbered, split_name
@@ -19,7 +20,8 @@ logger = logging.getLogger(__name__)
 
 
 REQUIRED = ("image", "text")
-KEYS = {*REQUIRED, "bbox", "split", "dataset", "score"}
+LISTS = ("bboxes", "scores", "matches")  # Under these keys, an empty list says that there is nothing.
+KEYS = {*REQUIRED, *LISTS, "bbox", "segmentation", "split", "dataset", "score", "presence"}
 # Other tools, such as Hugging Face's, call the columns by these names.
 OTHER_NAMES = {"file_name": "image", "file name": "image", "filename": "image", "caption": "text"}
 
@@ -100,7 +102,7 @@ def _parse_line(line: str) -> Any:
 
 def _fields(record: Fields) -> Fields:
     """Bring a record to the names and the form of `Row`'s fields, and drop its blank values."""
-    fields = {key: value for key, value in record.items() if not _is_blank(value)}
+    fields = {key: value for key, value in record.items() if not _is_blank(value) or (key in LISTS and value == [])}
     for other, key in OTHER_NAMES.items():
         if other in fields and key not in record:
             fields[key] = fields.pop(other)
@@ -109,11 +111,37 @@ def _fields(record: Fields) -> Fields:
             raise ValueError(f'"{key}" is missing or empty')
     if "split" not in fields and (misspelt := next(filter(_resembles_split, fields), None)):
         raise ValueError(f'rename "{misspelt}" to "split", or this row would be trained on')
-    if isinstance(fields.get("bbox"), dict) and (keys := box_keys(tuple(fields["bbox"]))):
-        fields["bbox"] = keys.take_box(fields["bbox"])
+    if isinstance(fields.get("bbox"), dict):
+        fields["bbox"] = _as_list(fields["bbox"])
     elif "bbox" not in record and (keys := box_keys(tuple(record))):
         fields["bbox"] = keys.take_box(fields)
+    if isinstance(fields.get("bboxes"), list):
+        fields["bboxes"] = list(map(_as_list, fields["bboxes"]))
+    if "matches" in fields:
+        fields |= _from_matches(fields)
+    if "segmentation" in fields:
+        try:
+            fields["segmentation"] = encode_outlines(parse_outlines(fields["segmentation"]))
+        except ValueError as error:
+            raise ValueError(f"segmentation: {error}") from None
     return fields
+
+
+def _as_list(bbox: Any) -> Any:
+    """Turn a box that names its numbers, such as {"xmin": 1, ...}, into x, y, width, height."""
+    keys = isinstance(bbox, dict) and box_keys(tuple(bbox))
+    return keys.take_box(bbox) if keys else bbox
+
+
+def _from_matches(fields: Fields) -> Fields:
+    """Take the boxes of a prediction's `matches`. If it has no others, they are its `bboxes` too."""
+    matches = fields["matches"]
+    if not (isinstance(matches, list) and all(isinstance(each, dict) and "bbox" in each for each in matches)):
+        raise ValueError(f'matches: should be a list such as [{{"bbox": [x, y, width, height]}}], not {matches!r:.60}')
+    boxes = [_as_list(each["bbox"]) for each in matches]
+    if fields.get("bbox") or "bboxes" in fields:
+        return {"matches": boxes}
+    return {"matches": None, "bboxes": boxes, "scores": [each.get("score", 1) for each in matches]}
 
 
 @cache

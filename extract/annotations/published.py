@@ -5,14 +5,18 @@ from codecs import BOM_UTF8
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any, TypedDict
+from typing import Any, NotRequired, TypedDict
 
 import msgspec
 
 from arca.cache import ArcaError
+from arca.cache.outlines import encode_outlines
+from arca.cache.tables import TRAIN
 from arca.extract.annotations.names import NOT_FROM_COCO, dataset_of, published_split, refer_dataset_of
 from arca.extract.annotations.rows import NO_SPLIT, Fields, ParsedFile, make_rows, numbered
 from arca.extract.coco import coco_id, coco_name
+
+NO_OBJECT = -1  # gRefCOCO's `ann_id` for a phrase without a target
 
 
 class _Annotation(TypedDict):
@@ -20,28 +24,34 @@ class _Annotation(TypedDict):
 
     id: Any
     bbox: Any
+    segmentation: NotRequired[msgspec.Raw]
 
 
 class _Instances(TypedDict):
-    """The parts of instances.json that are read. Most of the file is masks, which the decoder skips."""
+    """The parts of instances.json that are read. Most of the file is masks, which the decoder leaves as text."""
 
     images: list[Any]
     annotations: list[_Annotation]
 
 
 def read_refer(path: Path, refs: list[Any]) -> ParsedFile:
-    """Read the official download, which has an entry per object. Its box and photo are in instances.json."""
+    """Read the official download, which has an entry per object, or in gRefCOCO per set of objects.
+
+    Their boxes, outlines and photos are in instances.json.
+    """
     instances = _beside(path, "instances.json", _Instances)
-    boxes = {annotation["id"]: annotation["bbox"] for annotation in instances["annotations"]}
+    objects = {annotation["id"]: annotation for annotation in instances["annotations"]}
     photos = {photo["id"]: _photo(photo["file_name"], photo) for photo in instances["images"]}
 
     def to_fields(ref: Any) -> Iterable[Fields]:
-        targets = [each for each in ref["ann_id"] if each != -1] if isinstance(ref["ann_id"], list) else [ref["ann_id"]]
-        if len(targets) != 1:  # as in gRefCOCO
-            raise ValueError(f"it has {len(targets)} boxes, not one")
-        if targets[0] not in boxes or ref["image_id"] not in photos:
-            raise ValueError(f"instances.json lacks the annotation {targets[0]} or the image {ref['image_id']}")
-        shared = photos[ref["image_id"]] | {"bbox": boxes[targets[0]], "split": ref["split"]}
+        ids = ref["ann_id"] if isinstance(ref["ann_id"], list) else [ref["ann_id"]]
+        ids = [each for each in dict.fromkeys(ids) if each != NO_OBJECT]
+        if lacking := [each for each in ids if each not in objects]:
+            raise ValueError(f"instances.json lacks the annotation {lacking[0]}")
+        if ref["image_id"] not in photos:
+            raise ValueError(f"instances.json lacks the image {ref['image_id']}")
+        targets = _targets([objects[each] for each in ids], ref["split"])
+        shared = photos[ref["image_id"]] | targets | {"split": ref["split"]}
         return _one_per_phrase((sentence["sent"] for sentence in ref["sentences"]), shared)
 
     return make_rows(path, numbered(refs), to_fields, published=True, **refer_dataset_of(path))
@@ -106,19 +116,24 @@ def read_referit(path: Path, queries: dict[str, list[str]]) -> ParsedFile:
 
 
 def read_mdetr(path: Path, content: dict[str, list[Any]]) -> ParsedFile:
-    """Read MDETR's format, which is COCO's layout with an `images` entry per sentence."""
-    boxes = defaultdict(list)
+    """Read MDETR's format, which is COCO's layout with an `images` entry per sentence.
+
+    A sentence without a target has no annotation, or one that is marked as `empty`.
+    """
+    split, objects = published_split(path), defaultdict(list)
     for annotation in content["annotations"]:
-        if not annotation.get("empty"):  # RefDrone's mark for a phrase without a target
-            boxes[annotation["image_id"]].append(annotation["bbox"])
+        if not annotation.get("empty"):
+            objects[annotation["image_id"]].append(annotation)
 
     def to_fields(entry: Any) -> Iterable[Fields]:
-        if len(own := boxes[entry["id"]]) != 1:
-            raise ValueError(f"its caption has {len(own)} boxes, not one")
-        return _one_per_phrase([entry["caption"]], _photo(entry["file_name"], entry) | {"bbox": own[0]})
+        # A file without any annotation is a test set whose answers are withheld.
+        targets = _targets(objects[entry["id"]], split) if content["annotations"] else {}
+        return _one_per_phrase([entry["caption"]], _photo(entry["file_name"], entry) | targets)
 
+    if strays := objects.keys() - {entry.get("id") for entry in content["images"]}:
+        raise ArcaError(f"{path} has annotations for the image_id {strays.pop()!r}, which is the id of no image in it.")
     entries = numbered(content["images"], "image")
-    return make_rows(path, entries, to_fields, published=True, split=published_split(path), **dataset_of(path))
+    return make_rows(path, entries, to_fields, published=True, split=split, **dataset_of(path))
 
 
 def read_coco_captions(path: Path, content: dict[str, list[Any]]) -> ParsedFile:
@@ -148,6 +163,15 @@ def read_jxu124(path: Path, entries: list[Any]) -> ParsedFile:
 def _one_per_phrase(texts: Iterable[str | None], shared: Fields) -> Iterable[Fields]:
     """Return the fields of a row for each phrase, with `shared` in all of them."""
     return [shared | {"text": text or ""} for text in ([texts] if isinstance(texts, str) else texts)]
+
+
+def _targets(annotations: Sequence[Any], split: str) -> Fields:
+    """Return the boxes of COCO's annotations, and their outlines if all have one. Nothing reads those of train."""
+    outlines = [each.get("segmentation") for each in annotations] if split != TRAIN else []
+    segmentation = encode_outlines(outlines) if all(outlines) else ""
+    if len(annotations) == 1:
+        return {"bbox": annotations[0]["bbox"], "segmentation": segmentation}
+    return {"bboxes": [each["bbox"] for each in annotations], "segmentation": segmentation}
 
 
 def _photo(name: str, entry: Any) -> Fields:

@@ -22,6 +22,8 @@ WITHIN_WORKBOOKS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 COCO_WITHIN_ZIP = re.compile(r"(^|/)annotations/instances_[^/]*\.json$")
 FILES_OF_A_FOLDER = (
     "refs(*).p",
+    "grefs(*).json",
+    "grefs(*).p",
     "referit_query_*.json",
     "[!.]*_*.pth",
     "[!.]*.parquet",
@@ -44,7 +46,7 @@ def files_at(path: Path) -> list[Path]:
     files = [file for pattern in FILES_OF_A_FOLDER for file in sorted(path.glob(pattern))]
     if not files:
         raise NoDatasetError(f"{path} is a folder, but not that of a published data set. Name the files in it.")
-    if len({(refer_dataset_of if file.suffix == ".p" else dataset_of)(file).get("scheme") for file in files}) > 1:
+    if len({(refer_dataset_of if "refs(" in file.name else dataset_of)(file).get("scheme") for file in files}) > 1:
         choices = [shlex.quote(str(file)) for file in files]
         raise ArcaError(f"{path} has several split schemes. Name the files of the one you want.{listing(choices)}")
     # trainval repeats the rows of train and val.

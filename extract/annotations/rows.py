@@ -11,6 +11,7 @@ from pydantic import AfterValidator, BeforeValidator, ConfigDict, Field, Positiv
 from pydantic.dataclasses import dataclass
 
 from arca.cache.errors import explain
+from arca.cache.outlines import Outline, decode_outlines
 from arca.cache.tables import TRAIN
 from arca.extract.text.tokens import WORD
 
@@ -52,6 +53,12 @@ def _has_four_numbers(bbox: Any) -> Any:
     return bbox
 
 
+def _is_a_list_of_boxes(bboxes: Any) -> Any:
+    if not (isinstance(bboxes, list | tuple) and all(isinstance(bbox, list | tuple) for bbox in bboxes)):
+        raise ValueError(f"should be a list of boxes, such as [[x, y, width, height]] or [], not {bboxes!r:.60}")
+    return bboxes
+
+
 def _has_an_area(bbox: tuple[float, ...]) -> tuple[float, ...]:
     if bbox[2] <= 0 or bbox[3] <= 0:
         raise ValueError(f"the width and height in {list(bbox)} should be above 0")
@@ -61,13 +68,17 @@ def _has_an_area(bbox: tuple[float, ...]) -> tuple[float, ...]:
 
 
 Box = Annotated[tuple[float, float, float, float], BeforeValidator(_has_four_numbers), AfterValidator(_has_an_area)]
+Boxes = Annotated[tuple[Box, ...], BeforeValidator(_is_a_list_of_boxes)]
 ShortEnough = Annotated[str, Field(max_length=LONGEST_TEXT)]
 Text = Annotated[ShortEnough, AfterValidator(_storable)]
 
 
 @dataclass(slots=True, config=ConfigDict(allow_inf_nan=False))
 class Row:
-    """A row is one phrase about one photo, with its box if that is known. Its fields are checked when it is made."""
+    """A row is one phrase about one photo, with its boxes if those are known. Its fields are checked when it is made.
+
+    A single box is always in `bbox`, however it was given, so `bboxes` holds none or several.
+    """
 
     place: str  # in its file, such as "line 3"
     image: Annotated[Text, Field(min_length=1)]
@@ -75,13 +86,41 @@ class Row:
     bbox: Box | None = None  # x, y, width, height
     split: Annotated[ShortEnough, AfterValidator(split_name)] = TRAIN
     dataset: Annotated[ShortEnough, AfterValidator(_plain_name)] = NO_DATASET
-    score: float | None = None  # marks the box as a prediction
+    score: float | None = None  # marks the row as a prediction
     file: str = ""  # that it was read from
     folder: str = ""  # in which to look for the photo first
     # Only the published formats give these.
     published: bool = False
     scheme: str = ""  # who split the data set, where several have: unc, umd, google, berkeley
     photo_size: tuple[PositiveInt, PositiveInt] | None = None  # of the copy that the box was drawn on
+    bboxes: Boxes | None = None
+    segmentation: str = ""  # JSON text, which `outlines` reads
+    # Only predictions give these.
+    scores: tuple[float, ...] | None = None  # of `bboxes`; the best of them becomes `score`
+    matches: Boxes | None = None  # the whole answer, where `bbox` is the best single guess
+    presence: float | None = None
+    is_edited: bool = False  # whether someone has plainly added or removed predicted boxes
+
+    def __post_init__(self) -> None:
+        if self.bboxes is not None:
+            if self.bbox and self.bboxes != (self.bbox,):
+                raise ValueError('"bbox" and "bboxes" disagree; keep one of them')
+            if len(self.bboxes) == 1:
+                self.bbox, self.bboxes = self.bboxes[0], None
+        if self.scores is not None:
+            self.is_edited = len(self.scores) != len(self.boxes)
+            if self.score is None:
+                self.score = max(self.scores, default=0.0)
+
+    @property
+    def boxes(self) -> tuple[Box, ...]:
+        """All of the row's boxes, from `bbox` or `bboxes`."""
+        return (self.bbox,) if self.bbox else self.bboxes or ()
+
+    @property
+    def outlines(self) -> list[Outline]:
+        """The outlines of the row's targets, whose union is its mask."""
+        return decode_outlines(self.segmentation)
 
     @property
     def origin(self) -> str:

@@ -1,15 +1,20 @@
 """The project's own format as a table: in CSV, or in the sheets of an Excel or OpenDocument workbook."""
 
 import csv
+import json
 import logging
 import re
+from ast import literal_eval
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from io import StringIO
 from pathlib import Path
+from typing import Any
 
 from python_calamine import CalamineWorkbook, MergedCellsNotSupported, SheetTypeEnum, SheetVisibleEnum
 
 from arca.cache.errors import ArcaError, printable
+from arca.cache.records import parse_json
 from arca.extract.annotations import own
 from arca.extract.annotations.names import splits_in
 from arca.extract.annotations.rows import NO_SPLIT, Fields, ParsedFile
@@ -24,6 +29,7 @@ TITLE_LINES = 50  # the header is among this many
 NO_HEADER = 'A table needs a header with "image" and "text".'
 UNNAMED = "(unnamed)"
 ALWAYS_TEXT = (*own.REQUIRED, *own.OTHER_NAMES, "dataset")
+JSON_CELLS = {*own.LISTS, "segmentation"}
 NO_VALUE = {"-", "na", "n/a", "#n/a", "nan", "none", "null"}
 FORMULA = re.compile(r"['\s]*[-=+@]")  # the start of text that a spreadsheet would run
 GUARD = re.compile(f"^'(?={FORMULA.pattern})")  # written before such text
@@ -49,7 +55,7 @@ def read_table(path: Path, lines: Sequence[Line], usual_mark: str | None = None,
         box = None
     if not box and "bbox" not in keys and (layout := own.partial_layout(keys)):
         raise ArcaError(f"{path} has only some of the columns {', '.join(layout)}. A box needs all four.")
-    number_keys = {"score", *(box.keys if box else ())}
+    number_keys = {"score", "presence", *(box.keys if box else ())}
     # Files that were joined end to end repeat their header.
     rows = [(place, cells) for place, cells in rows if any(cells) and not _is_header(cells, keys)]
     numbers = {cell for _, cells in rows for key, cell in zip(keys, cells, strict=False) if key in number_keys}
@@ -59,6 +65,8 @@ def read_table(path: Path, lines: Sequence[Line], usual_mark: str | None = None,
         record = _record(keys, cells)
         for key in record.keys() & number_keys:
             record[key] = _number(key, record[key], mark)
+        for key in record.keys() & JSON_CELLS:
+            record[key] = _json(key, record[key])
         if box and (bbox := box.take_box(record)):
             record["bbox"] = bbox
         elif "bbox" in record:  # as pandas writes a list
@@ -93,7 +101,19 @@ def _record(keys: list[str], cells: Sequence[Cell]) -> Fields:
             record[key or UNNAMED] = f"{cell:.15g}" if key in (*ALWAYS_TEXT, "split") else cell
         elif cell and (key in ALWAYS_TEXT or cell.casefold() not in NO_VALUE):
             record[key or UNNAMED] = GUARD.sub("", cell) if cell.startswith("'") else cell
+        elif key == "bboxes" and cell.casefold() == "none":
+            raise ValueError(f"bboxes: for {cell}, write [] if there is no target, or nothing if that is not known")
     return record
+
+
+def _json(key: str, cell: Cell) -> Any:
+    """Parse a cell that holds a list or an object, as JSON or as pandas writes it."""
+    text = str(cell)
+    with suppress(ValueError):
+        return parse_json(text)
+    with suppress(ValueError, SyntaxError, TypeError, RecursionError):
+        return parse_json(json.dumps(literal_eval(text)))  # which turns tuples into lists
+    raise ValueError(f"{key}: {text!r:.60} is not JSON; write lists in brackets, with commas and decimal points")
 
 
 def _number(key: str, cell: Cell, mark: str | None) -> float:

@@ -4,11 +4,13 @@ import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
-from arca.cache.boxes import xywh_to_xyxy, xyxy_to_xywh
+from arca.cache.boxes import lists_to_xyxy, xyxy_to_xywh
 from arca.cache.errors import ArcaError, listing
+from arca.cache.outlines import Outline, encode_outlines
 from arca.cache.tables import Photos
 from arca.extract.annotations import Row, without_cycle_collection
 
@@ -30,21 +32,21 @@ def align_boxes(rows: Sequence[Row], photos: Photos) -> list[Row]:
     _require_pixels_by_file(rows, sizes)
     aligned, problems, resized = [], [], set()
     for row in rows:
-        if not row.bbox or row.image not in sizes:  # a photo without a size is unreadable
+        if not (row.boxes or row.segmentation) or row.image not in sizes:  # a photo without a size is unreadable
             aligned.append(row)
             continue
         width, height = size = sizes[row.image]
-        x, y, w, h = row.bbox
         if row.photo_size and row.photo_size != size:
             if not _same_shape(row.photo_size, size):
                 problems.append(f"{row.origin}: {row.image} is {_by(size)}, and was annotated as {_by(row.photo_size)}")
                 continue
-            scales = 2 * [width / row.photo_size[0], height / row.photo_size[1]]
-            x, y, w, h = (value * scale for value, scale in zip(row.bbox, scales, strict=True))
-            row = replace(row, bbox=(x, y, w, h), photo_size=size)
+            row = _scaled(row, np.divide(size, row.photo_size), size)
             resized.add(row.image)
-        if max(-x / width, -y / height, (x + w) / width - 1, (y + h) / height - 1) > MAX_OVERHANG:
-            problems.append(f"{row.origin}: bbox {[x, y, w, h]} on {row.image}, which is {_by(size)}")
+        for x, y, w, h in row.boxes:
+            if max(-x / width, -y / height, (x + w) / width - 1, (y + h) / height - 1) > MAX_OVERHANG:
+                problems.append(f"{row.origin}: bbox {[x, y, w, h]} on {row.image}, which is {_by(size)}")
+        if row.segmentation and not row.published and (misfit := _misfit(row.outlines, size)):
+            problems.append(f"{row.origin}: {misfit} on {row.image}, which is {_by(size)}")
         aligned.append(row)
     if problems:
         raise ArcaError(
@@ -56,6 +58,33 @@ def align_boxes(rows: Sequence[Row], photos: Photos) -> list[Row]:
     return aligned
 
 
+def _scaled(row: Row, scales: np.ndarray, size: tuple[int, int]) -> Row:
+    """Scale a row's boxes and polygons along x and y. Run lengths state their own size, and stay as they are."""
+
+    def scale(coordinates: Sequence[float]) -> Any:
+        return (np.reshape(coordinates, (-1, 2)) * scales).ravel().tolist()
+
+    outlines = [each if isinstance(each, dict) else list(map(scale, each)) for each in row.outlines]
+    bboxes = tuple(map(scale, row.boxes)) or row.bboxes
+    return replace(row, bbox=None, bboxes=bboxes, segmentation=encode_outlines(outlines), photo_size=size)
+
+
+def _misfit(outlines: Sequence[Outline], size: tuple[int, int]) -> str | None:
+    """Describe the first outline that cannot belong to a photo of this size."""
+    for outline in outlines:
+        if isinstance(outline, dict):
+            height, width = outline["size"]
+            if not _same_shape((width, height), size):
+                return f"a segmentation of {_by((width, height))}"
+            continue
+        points = np.concatenate(outline).reshape(-1, 2)
+        if points.max() <= 1.01:
+            return "a segmentation in fractions"
+        if np.abs(points / size - 0.5).max() > 0.5 + MAX_OVERHANG:
+            return f"a segmentation from {points.min(0).tolist()} to {points.max(0).tolist()}"
+    return None
+
+
 def _require_pixels_by_file(rows: Sequence[Row], sizes: Mapping[str, tuple[int, ...]]) -> None:
     """Apply `require_pixels` to each file and to each of its splits, as each may come from another tool.
 
@@ -63,12 +92,12 @@ def _require_pixels_by_file(rows: Sequence[Row], sizes: Mapping[str, tuple[int, 
     """
     groups = defaultdict(list)
     for row in rows:
-        if row.bbox and not row.photo_size and row.image in sizes:
+        if not row.photo_size and row.boxes and row.image in sizes:
             groups[row.file].append(row)
             groups[f"the split '{row.split}' of {row.file}"].append(row)
     for source, group in groups.items():
-        boxes_xyxy = xywh_to_xyxy(np.array([row.bbox for row in group]))
-        require_pixels(boxes_xyxy, np.array([sizes[row.image] for row in group]), source)
+        boxes = lists_to_xyxy([row.boxes for row in group])
+        require_pixels(boxes.values, np.array([sizes[row.image] for row in group])[boxes.owners], source)
 
 
 def _same_shape(first: tuple[int, int], second: tuple[int, int]) -> bool:

@@ -5,10 +5,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from arca.cache.boxes import xywh_to_xyxy
+from arca.cache.boxes import lists_to_xyxy, xywh_to_xyxy
 from arca.cache.errors import ArcaError
 from arca.cache.settings import FeatureSettings, TextSettings
-from arca.cache.tables import PADDING, Expressions, Words, strings
+from arca.cache.tables import NO_OUTLINE, PADDING, TRAIN, Expressions, Outlines, Words, strings
 from arca.extract.annotations import Row, without_cycle_collection
 from arca.extract.text import vectors
 from arca.extract.text.spans import SubjectFinder
@@ -65,6 +65,8 @@ def expressions_of(
     """Make the table of expressions from rows whose tokens and subject spans are known."""
     photo_rows = {name: number for number, name in enumerate(photo_names)}
     spellings: dict[str, str] = {}  # a data set keeps its first
+    segmentations = _kept_segmentations(rows)
+    outline_rows = {text: number for number, text in enumerate(_distinct(segmentations))}
     return Expressions(
         photos=np.array([photo_rows[row.image] for row in rows], np.int32),
         texts=strings(row.text or "" for row in rows),
@@ -74,4 +76,21 @@ def expressions_of(
         datasets=strings(spellings.setdefault(row.dataset.casefold(), row.dataset) for row in rows),
         boxes_xyxy=xywh_to_xyxy(np.array([row.bbox or (np.nan,) * 4 for row in rows])),
         box_scores=np.array([np.nan if row.score is None else row.score for row in rows], np.float32),
+        several_xyxy=lists_to_xyxy([row.bboxes or () for row in rows]),
+        lists_nothing=np.array([row.bboxes == () for row in rows], bool),
+        outlines=np.array([outline_rows.get(text, NO_OUTLINE) for text in segmentations], np.int32),
     )
+
+
+def outlines_of(rows: Sequence[Row]) -> Outlines:
+    """Make the table of outlines to which `expressions_of` the same rows refers."""
+    return Outlines(strings(_distinct(_kept_segmentations(rows))))
+
+
+def _kept_segmentations(rows: Sequence[Row]) -> list[str]:
+    """Give each row's segmentation if it can be scored against. Nothing trains on outlines, so train keeps none."""
+    return [row.segmentation if row.split != TRAIN and row.score is None else "" for row in rows]
+
+
+def _distinct(segmentations: Sequence[str]) -> list[str]:
+    return list(dict.fromkeys(filter(None, segmentations)))

@@ -140,14 +140,14 @@ def test_a_phrase_on_two_lines_is_one_cell(tmp_path):
     assert summary(path)[0][1] == "the dog,\non the left, asleep"
 
 
-def test_refs_without_one_box_or_any_sentence_are_counted(tmp_path, caplog):
+def test_refs_without_their_object_or_any_sentence_are_counted(tmp_path, caplog):
     path = write_refer(tmp_path / "refcoco", {"unc": {"train": [1, 2, 3]}}) / "refs(unc).p"
     refs = pickle.loads(path.read_bytes())
-    refs[1]["sentences"], refs[2]["ann_id"] = [], [-1]
+    refs[1]["sentences"], refs[2]["ann_id"] = [], [501, 7]
     path.write_bytes(pickle.dumps(refs))
     assert len(summary(path)) == 2
     assert "entry 2: it has no sentences" in caplog.text
-    assert "entry 3: it has 0 boxes" in caplog.text
+    assert "entry 3: instances.json lacks the annotation 7" in caplog.text
 
 
 def test_an_archive_of_something_else_is_named(tmp_path):

@@ -9,7 +9,7 @@ import numpy as np
 from arca.cache import ArcaError, Cache
 from arca.cache.tables import PADDING, TRAIN, Expressions
 from arca.extract.annotations import read_annotations
-from arca.extract.annotations.matching import match_boxes
+from arca.extract.annotations.matching import match_answers
 from arca.extract.annotations.true_boxes import MAX_OVERHANG, require_pixels
 from arca.train.model.plaed.batches import Labels
 from arca.train.recipes import PlaedRecipe
@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 def with_boxes(cache: Cache, rows: Expressions, file: Path | None, recipe: PlaedRecipe) -> tuple[Expressions, Labels]:
     """Select the rows to train on, with their boxes. With a file, the cache's own boxes go unseen.
 
-    A row that has no box loses its phrase, and keeps its photo only if phrases are to be made on it.
+    A row without exactly one box loses its phrase, and keeps its photo only if phrases are to be made on it.
     """
     if file:
         rows = _from_file(cache, rows, file)
@@ -37,15 +37,19 @@ def with_boxes(cache: Cache, rows: Expressions, file: Path | None, recipe: Plaed
             "recipe with --labels labels.jsonl."
         )
     if lacking := int((rows.has_phrase & ~has_box).sum()):
-        logger.warning(f"{lacking:,} of {rows.has_phrase.sum():,} train phrases have no box, and are left out.")
+        logger.warning(f"{lacking:,} of {rows.has_phrase.sum():,} train phrases have no single box, and are left out.")
     kept = has_box | bool(recipe.made_phrases)
     rows = replace(rows, tokens=np.where(has_box[:, None], rows.tokens, PADDING)).take(kept)
     return rows, Labels(rows.boxes_xyxy, (weights / weights[has_box].mean()).astype(np.float32)[kept])
 
 
 def _from_file(cache: Cache, rows: Expressions, file: Path) -> Expressions:
-    photos, offered = cache.photos, [row for row in read_annotations([file]) if row.split == TRAIN]
-    boxes_xyxy, scores = match_boxes(offered, rows, photos.names.tolist(), photos.sizes.tolist())
+    photos = cache.photos
+    offered = [row for row in read_annotations([file]) if row.split == TRAIN and row.bbox]
+    answers = match_answers(offered, rows, photos.names.tolist(), photos.sizes.tolist())
+    # `label` guesses a box even for a phrase that is known to have no target.
+    is_wrong = rows.has_no_target & ~np.isnan(answers.scores)
+    boxes_xyxy, scores = np.where(is_wrong[:, None], np.nan, answers.boxes_xyxy), answers.scores
     require_pixels(boxes_xyxy, photos.sizes[rows.photos], file)
     fractions = boxes_xyxy / np.tile(photos.sizes[rows.photos], 2)
     if (outside := np.flatnonzero((np.abs(fractions - 0.5) > 0.5 + MAX_OVERHANG).any(1))).size:
