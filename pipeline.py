@@ -27,6 +27,7 @@ extension_option = click.option("--extension", type=PATH, metavar="FILE", help="
 run_argument = click.argument("run")
 cache_argument = click.argument("cache", required=False)  # as text, since it may be a URL
 images_option = click.option("--images", type=PATH, metavar="DIR", help="A fine-tuned run's photos, if moved.")
+masks_option = click.option("--masks", is_flag=True, help="Also outline each box, with SAM 2.1.")
 
 
 def recipe_options(command: Any) -> Any:
@@ -68,6 +69,23 @@ class Command(click.Command):
                     raise click.UsageError(f"{option.opts[0]} takes one file, and was given {count} times.")
                 click.echo(f"{option.opts[0]} was given {count} times, and the last counts.", err=True)
         return super().parse_args(ctx, args)
+
+
+class CommandWithPhrases(Command):
+    """A subcommand whose --phrase takes all the words up to the next option, which click's options cannot."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        """Rewrite `--phrase a b` as `--phrase a --phrase b`."""
+        repeated: list[str] = []
+        for word in args:
+            follows_phrase = repeated[-2:-1] == ["--phrase"] or "".join(repeated[-1:]).startswith("--phrase=")
+            repeated += ["--phrase", word] if follows_phrase and not word.startswith("-") else [word]
+        try:
+            return super().parse_args(ctx, repeated)
+        except click.MissingParameter as error:
+            if repeated != args and isinstance(error.param, click.Argument):
+                raise click.UsageError("Name RUN before --phrase, which takes all up to the next option.") from error
+            raise
 
 
 class Commands(click.Group):
@@ -184,21 +202,25 @@ def score_splits_command(as_json: bool, **options: Any) -> None:
     (_print_json if as_json else evaluate.printing.print_scores)(evaluate.score_splits(**options))
 
 
-@main.command("label")
+@main.command("label", cls=CommandWithPhrases)
 @run_argument
 @cache_argument
 @click.option("--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: all]")
-@click.option("--out", required=True, metavar="FILE", help="The file to write.")
+@click.option("--images", type=PATH, metavar="DIR", help="The photos to label with --phrase, or else the cache's.")
+@click.option("--phrase", "phrases", multiple=True, metavar="TEXT...", help="What to find. Each phrase is a class.")
+@click.option("--out", required=True, metavar="PATH", help="The file to write, or for YOLO the folder.")
 @click.option(
-    "--format", "file_format", type=click.Choice(["jsonl", "json", "csv", "coco"]), help="[default: by --out]"
+    "--format", "file_format", type=click.Choice(["jsonl", "json", "csv", "coco", "yolo"]), help="[default: by --out]"
 )
-@images_option
+@click.option("--min-score", default=0.0, metavar="SCORE", help="Leave out boxes that score below this, from 0 to 1.")
+@masks_option
 @extension_option
 @device_option
 def label_command(**options: Any) -> None:
-    """Write a cache's rows with the boxes that a run predicts.
+    """Write the boxes that a run predicts, for a folder of photos or for a cache's rows.
 
-    CACHE defaults to the one that RUN was fitted on.
+    With --images and --phrase, each photo gets none, one or several boxes for each phrase, and a rerun finishes what
+    was interrupted. Otherwise each row of CACHE gets its best box. CACHE defaults to the one that RUN was fitted on.
     """
     click.echo(evaluate.label(**options))
 
@@ -207,8 +229,9 @@ def label_command(**options: Any) -> None:
 @run_argument
 @click.argument("photo", type=PATH)
 @click.argument("phrases", nargs=-1, required=True, metavar="PHRASE...")
-@click.option("--top", default=1, show_default=True, metavar="N", help="Boxes to give for each phrase.")
+@click.option("--top", default=1, show_default=True, metavar="N", help="Also give the N likeliest boxes.")
 @click.option("--draw", "draw_to", type=PATH, metavar="FILE", help="Write the photo with its boxes, as .jpg or .png.")
+@masks_option
 @json_option
 @extension_option
 @device_option
@@ -235,6 +258,7 @@ def report_command(runs: tuple[str, ...], **options: Any) -> None:
 @main.command("export")
 @run_argument
 @click.option("--out", required=True, metavar="DIR", help="The folder to make.")
+@click.option("--masks", is_flag=True, help="Also copy the segmenter, so that --masks works there.")
 def export_command(**options: Any) -> None:
     """Copy a run with its frozen models, to predict on a machine with no network."""
     click.echo(evaluate.export(**options))

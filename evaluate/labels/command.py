@@ -1,18 +1,16 @@
-"""The `label` command, which writes a cache's rows with the boxes that a run predicts."""
+"""The `label` command, which writes the boxes that a run predicts for a cache's rows or for a folder of photos."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from arca.cache import ArcaError
 from arca.cache.files import PathLike, local_path
-from arca.evaluate.evaluator import Evaluator, open_run
-from arca.evaluate.labels.formats import WRITERS, choose_format, require_replaceable, to_label
-from arca.evaluate.prediction.results import to_groundings
-from arca.extract.annotations.corrections import seal
+from arca.evaluate.labels.destination import Destination
+from arca.evaluate.labels.from_cache import label_cache
+from arca.evaluate.labels.from_folder import label_folder
 from arca.extract.runtime.devices import pick_device
-
-logger = logging.getLogger(__name__)
+from arca.train.runs import Run
 
 
 def label(
@@ -21,32 +19,38 @@ def label(
     *,
     out: PathLike,
     splits: Sequence[str] = (),
-    file_format: str | None = None,
     images: PathLike | None = None,
+    phrases: Sequence[str] = (),
+    file_format: str | None = None,
+    min_score: float = 0.0,
+    masks: bool = False,
     extension: PathLike | None = None,
     device: str | None = None,
 ) -> Path:
-    """Write the rows of these splits (all by default), each with its predicted box and a score.
+    """Write labels, and return `out`.
 
-    `file_format` is jsonl, json, csv or coco. By default it follows the ending of `out`, and a .zip is COCO for CVAT.
-    `images` is for a fine-tuned run, if the photos are not where they were during its fit.
+    With `phrases`, each photo in the folder `images` gets the matches of each phrase, which is a class. A call that
+    was interrupted goes on where it stopped. Without, the cache's rows in `splits` (all by default) each get their best
+    box; `images` then serves `masks`, or a fine-tuned run whose photos have moved.
+
+    `file_format` is jsonl, json, csv, coco or yolo. By default it follows the ending of `out`, and a .zip is COCO for
+    CVAT. Boxes that score below `min_score` are left out.
     """
-    out = local_path(out)
-    torch_device = pick_device(device)
-    write = WRITERS[choose_format(out, file_format)]
-    require_replaceable(out)
-    loaded_run, model, loaded_cache = open_run(run, cache, images, extension, torch_device)
-    rows = loaded_cache.select(splits)
-    rows = rows.take(rows.has_phrase)
-    if not rows:
-        remedy = "Run extract-features with an annotation file."
-        raise ArcaError(f"{loaded_cache.path} has no phrases on readable photos to label. {remedy}")
-    loaded_run.warn_of_cuts(loaded_cache, rows)
-    predictions = Evaluator(loaded_run.record, loaded_cache, rows, torch_device, images).predict(model)
-    groundings = to_groundings(predictions, rows.texts, rows.subject_spans, loaded_cache.settings, alternatives=False)
-    photos = loaded_cache.photos
-    labels = list(map(to_label, groundings, photos.names[rows.photos], rows.splits, rows.datasets))
-    write(out.resolve(), labels, dict(zip(photos.names.tolist(), photos.sizes.tolist(), strict=True)))
-    seal(out)
-    logger.info(f"Labelled {len(rows):,} phrases.")
-    return out
+    phrases = [phrases] if isinstance(phrases, str) else list(phrases)
+    folder = local_path(images) if images else None
+    if not 0 <= min_score <= 1:
+        raise ArcaError(f"--min-score should be from 0 to 1, not {min_score:g}.")
+    if phrases and (cache or splits):
+        raise ArcaError(
+            "--phrase labels a folder, so it takes no cache and no --split. Put quotation marks around each phrase."
+        )
+    if phrases and not folder:
+        raise ArcaError("--phrase needs the folder of photos to label. Name it with --images.")
+    options: dict[str, Any] = {"min_score": min_score, "masks": masks, "extension": extension}
+    options["device"] = pick_device(device)
+    destination = Destination(out, file_format, masks)
+    if phrases and folder:
+        label_folder(Run(run), folder, phrases, destination, **options)
+    else:
+        label_cache(Run(run), cache, splits, destination, images=folder, **options)
+    return destination.path

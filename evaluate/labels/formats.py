@@ -4,65 +4,67 @@ A new one takes a function, entries in `WRITERS` and `FORMATS_BY_SUFFIX`, and it
 in `pipeline.py`.
 """
 
+import codecs
 import csv
 import json
-from collections.abc import Iterable, Mapping, Sequence
-from io import BytesIO, StringIO
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
 from pathlib import Path
-from typing import Any
+from tempfile import TemporaryFile
+from typing import IO, Any
 from zipfile import ZIP_DEFLATED, ZipFile
 
 from arca.cache.errors import ArcaError, unknown
-from arca.cache.files import publish
-from arca.evaluate.prediction.results import Grounding
-from arca.extract.annotations.corrections import ATTRIBUTES, is_unedited
+from arca.evaluate.labels.content import Label, LabelledBox, Labels
+from arca.evaluate.labels.files import publishing
+from arca.evaluate.labels.yolo import write_yolo
+from arca.evaluate.prediction.masks import area_of
+from arca.extract.annotations.corrections import ATTRIBUTES
 from arca.extract.annotations.spreadsheets import FORMULA
 
-Label = Mapping[str, Any]  # a row in the project's own format
-Sizes = Mapping[str, Sequence[int]]  # each photo's width and height
+
+def write_json_lines(path: Path, labels: Labels) -> None:
+    with publishing(path) as file:
+        file.writelines(f"{json.dumps(label.row, ensure_ascii=False)}\n".encode() for label in labels.in_order())
 
 
-def to_label(found: Grounding, image: str, split: str, dataset: str) -> Label:
-    """Turn a phrase's `Grounding` into the row that every format writes."""
-    row = {"image": image, "text": found.text, "bbox": found.bbox, "split": split, "dataset": dataset}
-    return row | {"score": found.score}
+def write_json(path: Path, labels: Labels) -> None:
+    with publishing(path) as file:
+        _write_array(file, (label.row for label in labels.in_order()), ensure_ascii=False)
+        file.write(b"\n")
 
 
-def write_json_lines(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
-    publish(path, "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in labels))
+def write_table(path: Path, labels: Labels) -> None:
+    """Write CSV. A single box has four columns, and a list is JSON within one cell."""
+
+    def cells(row: Mapping[str, Any]) -> list[Any]:
+        row = {**row, **dict(zip("xywh", row.get("bbox", ()), strict=False))}
+        return [json.dumps(row[key]) if isinstance(row[key], list) else row[key] for key in labels.columns]
+
+    write_csv(path, chain([labels.columns], (cells(label.row) for label in labels.in_order())))
 
 
-def write_json(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
-    publish(path, "[\n" + ",\n".join(json.dumps(row, ensure_ascii=False) for row in labels) + "\n]\n")
-
-
-def write_table(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
-    rows = ([row["image"], row["text"], *row["bbox"], row["split"], row["dataset"], row["score"]] for row in labels)
-    write_csv(path, [["image", "text", *"xywh", "split", "dataset", "score"], *rows])
-
-
-def write_coco(path: Path, labels: Sequence[Label], sizes: Sizes) -> None:
-    """Write COCO with one category. Each box has its phrase among its `attributes`, where CVAT and FiftyOne look."""
-    ids = {name: number for number, name in enumerate(dict.fromkeys(row["image"] for row in labels), 1)}
-    images = [{"id": ids[name], "file_name": name, "width": sizes[name][0], "height": sizes[name][1]} for name in ids]
-    annotations = [
-        {"id": number, "image_id": ids[row["image"]], "category_id": 1, "iscrowd": 0, "segmentation": []}
-        | {"bbox": row["bbox"], "area": row["bbox"][2] * row["bbox"][3], "score": row["score"]}
-        | {"attributes": {key: row[key] for key in ATTRIBUTES}}
-        for number, row in enumerate(labels, 1)
-    ]
-    info = {"description": "Boxes predicted by arca"}
-    categories = [{"id": 1, "name": "referent", "supercategory": ""}]
-    content = {"info": info, "licenses": [], "categories": categories, "images": images, "annotations": annotations}
-    publish(path, _zipped(json.dumps(content)) if path.suffix.lower() == ".zip" else json.dumps(content))
+def write_coco(path: Path, labels: Labels) -> None:
+    """Write COCO's JSON or, under a name that ends in .zip, the archive of it that CVAT and datumaro import."""
+    with publishing(path) as file:
+        if path.suffix.lower() != ".zip":
+            _write_coco(file, labels)
+            return
+        with ZipFile(file, "w", ZIP_DEFLATED) as archive:
+            with archive.open("annotations/instances_default.json", "w", force_zip64=True) as member:
+                _write_coco(member, labels)
+            archive.mkdir("images/default")  # datumaro insists on the photos' folder, though it may be empty
 
 
 def write_csv(path: Path, rows: Iterable[Iterable[Any]]) -> None:
     """Write rows as CSV that is safe to open in a spreadsheet."""
-    csv.writer(content := StringIO()).writerows(map(_escape_formula, row) for row in rows)
-    # Excel takes a file for UTF-8 only if it begins with a byte order mark. ASCII needs none.
-    text = content.getvalue()
-    publish(path, text.encode("utf-8" if text.isascii() else "utf-8-sig"))
+    with publishing(path) as file, TemporaryFile("w+", encoding="utf-8", newline="", dir=path.parent) as table:
+        csv.writer(table).writerows(map(_escape_formula, row) for row in rows)
+        table.seek(0)
+        # Excel takes a file for UTF-8 only if it begins with a byte order mark. ASCII needs none.
+        file.write(b"" if all(line.isascii() for line in table) else codecs.BOM_UTF8)
+        table.seek(0)
+        file.writelines(map(str.encode, table))
 
 
 def _escape_formula(cell: Any) -> Any:
@@ -70,17 +72,57 @@ def _escape_formula(cell: Any) -> Any:
     return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) else cell
 
 
-def _zipped(coco: str) -> bytes:
-    """Pack a COCO file in the ZIP layout that CVAT and datumaro import."""
-    with ZipFile(content := BytesIO(), "w", ZIP_DEFLATED) as archive:
-        archive.writestr("annotations/instances_default.json", coco)
-        archive.mkdir("images/default")  # datumaro insists on the photos' folder, though it may be empty
-    return content.getvalue()
+def _write_coco(file: IO[bytes], labels: Labels) -> None:
+    """Write every photo, with boxes or without. Categories count from 1, as COCO's own do."""
+    ids: dict[str, int] = {}
+
+    def images() -> Iterator[dict[str, Any]]:
+        for label, *_ in labels.by_photo():
+            ids[label.image] = len(ids) + 1
+            yield {"id": ids[label.image], "file_name": label.image, "width": label.size[0], "height": label.size[1]}
+
+    boxes = ((label, box) for label in labels.in_order() for box in label.boxes)
+    lists = {
+        "licenses": [],
+        "categories": [{"id": n, "name": name, "supercategory": ""} for n, name in enumerate(labels.classes, 1)],
+        "images": images(),
+        "annotations": (
+            {"id": n, "image_id": ids[label.image]} | _coco_annotation(label, box)
+            for n, (label, box) in enumerate(boxes, 1)
+        ),
+    }
+    file.write(b'{"info": {"description": "Boxes predicted by arca"}')
+    for key, entries in lists.items():
+        file.write(f',\n"{key}": '.encode())
+        _write_array(file, entries)
+    file.write(b"}\n")
 
 
-WRITERS = {"jsonl": write_json_lines, "json": write_json, "csv": write_table, "coco": write_coco}
+def _coco_annotation(label: Label, box: LabelledBox) -> dict[str, Any]:
+    """Describe a box. Its phrase is among its `attributes`, where CVAT and FiftyOne look."""
+    return {
+        "category_id": label.category + 1,
+        "iscrowd": 0,
+        "segmentation": box.mask or [],
+        "bbox": box.bbox,
+        "area": area_of(box.mask) if box.mask else box.bbox[2] * box.bbox[3],
+        "score": box.score,
+        "attributes": {key: label.row[key] for key in ATTRIBUTES if key in label.row},
+    }
+
+
+def _write_array(file: IO[bytes], entries: Iterable[Any], *, ensure_ascii: bool = True) -> None:
+    """Write a JSON array, with an entry on each line."""
+    file.write(b"[")
+    for number, entry in enumerate(entries):
+        file.write((",\n" if number else "\n").encode() + json.dumps(entry, ensure_ascii=ensure_ascii).encode())
+    file.write(b"\n]")
+
+
+WRITERS = {"jsonl": write_json_lines, "json": write_json, "csv": write_table, "coco": write_coco, "yolo": write_yolo}
 FORMATS_BY_SUFFIX = {  # the first is the default
-    **dict.fromkeys(["", ".txt"], ("jsonl", "json", "csv", "coco")),
+    "": ("jsonl", "json", "csv", "coco", "yolo"),
+    ".txt": ("jsonl", "json", "csv", "coco"),
     **dict.fromkeys([".jsonl", ".ndjson"], ("jsonl",)),
     ".json": ("json", "coco", "jsonl"),
     ".csv": ("csv",),
@@ -98,14 +140,10 @@ def choose_format(path: Path, name: str | None) -> str:
         raise unknown("format", name, WRITERS)
     suffix = path.suffix.lower()
     allowed = FORMATS_BY_SUFFIX.get(suffix, (name,) if name and suffix not in OTHER_PROGRAMS_SUFFIXES else ())
+    if name == "yolo" and name not in allowed:
+        raise ArcaError(f"YOLO's labels are a folder of files. Give --out without the ending {suffix}.")
     if not allowed:
         raise ArcaError(f"label writes no {suffix} files. End --out in .jsonl, .json, .zip or, for Excel, .csv.")
     if name and name not in allowed:
         raise ArcaError(f"{path} is no name for a {name.upper()} file.")
     return name or allowed[0]
-
-
-def require_replaceable(path: Path) -> None:
-    """Refuse to overwrite anything but untouched predictions, as it may be someone's annotations."""
-    if path.exists() and not is_unedited(path) and (path.is_dir() or path.stat().st_size):
-        raise ArcaError(f"{path} exists, and is not a file of predictions as `label` left it. Choose another --out.")

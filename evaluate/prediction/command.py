@@ -8,7 +8,8 @@ from typing import Any
 from arca.cache import ArcaError
 from arca.cache.files import PathLike
 from arca.evaluate.prediction.drawing import draw, require_drawable, save_drawing
-from arca.evaluate.prediction.grounder import Grounder, require_words
+from arca.evaluate.prediction.grounder import Grounder
+from arca.evaluate.prediction.phrases import require_words
 from arca.extract.photos.decoding import opened, reading
 
 logger = logging.getLogger(__name__)
@@ -21,13 +22,14 @@ def predict(
     *,
     top: int = 1,
     draw_to: PathLike | None = None,
+    masks: bool = False,
     extension: PathLike | None = None,
     device: str | None = None,
 ) -> list[dict[str, Any]]:
     """Find each phrase in a photo, and return what `predict --json` prints.
 
-    Each phrase gets its best box and `top` - 1 alternatives. This loads the models at every call, so keep a `Grounder`
-    for many photos.
+    Each phrase gets its matches, its best box and `top` - 1 alternatives. With `masks`, each box is outlined. This
+    loads the models at every call, so keep a `Grounder` for many photos.
     """
     phrases = [phrases] if isinstance(phrases, str) else phrases
     if top < 1:
@@ -37,11 +39,13 @@ def predict(
         pass  # A photo that cannot be read is refused before the models load.
     if draw_to:
         require_drawable(Path(draw_to), Path(photo))
-    grounder = Grounder(run, extension=extension, device=device)
+    grounder = Grounder(run, masks=masks, extension=extension, device=device)
     encoded = grounder.encode(photo)
     groundings = grounder(encoded, phrases)
     if groundings and top > (most := 1 + len(groundings[0].alternatives)):
         logger.warning(f"--top is {top}, but this run gives at most {most} for a phrase.")
+    if masks:
+        groundings = grounder.with_masks(encoded, groundings, top)
     if draw_to:
         save_drawing(draw(encoded, groundings, top), Path(draw_to))
     return [grounding.to_json(top) for grounding in groundings]

@@ -2,7 +2,7 @@
 
 import textwrap
 from collections import Counter
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from io import BytesIO
 from itertools import cycle
@@ -14,8 +14,8 @@ from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 from arca.cache import ArcaError
 from arca.cache.boxes import iou
 from arca.cache.files import publish
-from arca.evaluate.prediction.grounder import EncodedPhoto
-from arca.evaluate.prediction.results import Grounding
+from arca.evaluate.prediction.photos import EncodedPhoto
+from arca.evaluate.prediction.results import Box, Detection, Grounding
 from arca.extract.photos.decoding import opened
 from arca.extract.runtime.framing import fitted_size
 
@@ -23,13 +23,14 @@ PALETTE = ("#e0262d", "#1668dc", "#b25f00", "#8b3fd1", "#007f8c", "#c2187a")  # 
 SHORTEST, LONGEST = 768, 2048  # the drawing's long side
 FORMATS = {".jpg": "JPEG", ".jpeg": "JPEG", ".png": "PNG"}
 MARK = "Drawn by arca"
-Box = tuple[float, float, float, float]
+MASK_OPACITY = 115  # of 255
 
 
 def draw(photo: EncodedPhoto, groundings: Grounding | Sequence[Grounding], top: int = 1) -> Image.Image:
-    """Return the photo with each phrase's box and caption, in a colour of its own.
+    """Return the photo with each phrase's matches, their masks and their captions, in a colour of its own.
 
-    With `top` above 1, the next likeliest boxes are drawn too, in thin lines.
+    A phrase without a match gets a caption that says so. With `top` above 1, the likeliest boxes that are no match are
+    drawn too, in thin lines and with their rank.
     """
     from matplotlib.font_manager import findfont, get_font
 
@@ -43,27 +44,25 @@ def draw(photo: EncodedPhoto, groundings: Grounding | Sequence[Grounding], top: 
     scale = np.tile(np.divide(canvas.size, photo.size), 2)
     font_file = str(findfont("DejaVu Sans"))  # comes with matplotlib
     glyphs = get_font(font_file).get_charmap()
-    captions = []
+    captions, matches, runners_up = [], [], []
+    for number, (found, colour) in enumerate(zip(groundings, cycle(PALETTE)), 1):
+        name = _caption(found.text, glyphs) or f"phrase {number}"
+        matches += [(match, name, colour, line) for match in found.matches]
+        runners_up += [(each, f"{rank}.", colour, max(1, line // 3)) for rank, each in _runners_up(found, top)]
+        if not found.matches:
+            captions.append((f"{name}: not found", (0.0, 0.0, 0.0, 0.0), colour))
+    for match, _, colour, _ in matches:
+        if match.mask is not None:
+            opacity = Image.fromarray(match.mask * np.uint8(MASK_OPACITY))
+            canvas.paste(colour, mask=opacity.resize(canvas.size, Image.Resampling.BILINEAR))
     insets = Counter[Box]()  # Where phrases share a box, each outline goes inside the earlier ones.
-    for rank in range(top):
-        stroke = max(1, line // 3) if rank else line
-        for number, (grounding, colour) in enumerate(zip(groundings, cycle(PALETTE)), 1):
-            for detection in (grounding, *grounding.alternatives)[rank : rank + 1]:
-                box = detection.box_xyxy * scale
-                inset = min(insets[detection.bbox], (box[2:] - box[:2]).min() / 3)
-                pen.rectangle((box + np.multiply(inset, [1, 1, -1, -1])).tolist(), outline=colour, width=stroke)
-                insets[detection.bbox] += stroke
-                name = f"{rank + 1}." if rank else _caption(grounding.text, glyphs) or f"phrase {number}"
-                captions.append((f"{name}  {detection.score:.0%}", box.tolist(), colour))
-    font = ImageFont.truetype(font_file, round(side / 48))
-    taken: list[Box] = []
-    for text, box, colour in captions:
-        lines = "\n".join(textwrap.wrap(text, max(8, min(46, int(canvas.width / (0.62 * font.size))))))
-        width, height = np.add(pen.multiline_textbbox((0, 0), lines, font)[2:], (3 * line, 2 * line))
-        place = _free_place(box, width, height, canvas.size, taken)
-        taken.append(place)
-        pen.rectangle(place, fill=colour)
-        pen.multiline_text((place[0] + 1.5 * line, place[1] + line / 2), lines, "white", font)
+    for detection, name, colour, stroke in matches + runners_up:
+        box = detection.box_xyxy * scale
+        inset = min(insets[detection.bbox], (box[2:] - box[:2]).min() / 3)
+        pen.rectangle((box + np.multiply(inset, [1, 1, -1, -1])).tolist(), outline=colour, width=stroke)
+        insets[detection.bbox] += stroke
+        captions.append((f"{name}  {detection.score:.0%}", tuple(box.tolist()), colour))
+    _write_captions(canvas, captions, ImageFont.truetype(font_file, round(side / 48)), line)
     return canvas
 
 
@@ -81,6 +80,29 @@ def save_drawing(drawing: Image.Image, path: Path) -> None:
     notes.add_text("comment", MARK)
     drawing.save(content := BytesIO(), FORMATS[path.suffix.lower()], quality=90, comment=MARK, pnginfo=notes)
     publish(path, content.getvalue())
+
+
+def _runners_up(found: Grounding, top: int) -> Iterator[tuple[int, Detection]]:
+    """Yield the rank of each of the `top` likeliest boxes that is no match. A lone best guess is not shown."""
+    matched = {match.bbox for match in found.matches}
+    for rank, detection in enumerate((found, *found.alternatives)[:top], 1):
+        if top > 1 and detection.bbox not in matched:
+            yield rank, detection
+
+
+def _write_captions(
+    canvas: Image.Image, captions: Sequence[tuple[str, Box, str]], font: ImageFont.FreeTypeFont, margin: int
+) -> None:
+    """Write each text by its box and on its colour, where it covers no earlier one."""
+    pen = ImageDraw.Draw(canvas)
+    taken: list[Box] = []
+    for text, box, colour in captions:
+        lines = "\n".join(textwrap.wrap(text, max(8, min(46, int(canvas.width / (0.62 * font.size))))))
+        width, height = np.add(pen.multiline_textbbox((0, 0), lines, font)[2:], (3 * margin, 2 * margin))
+        place = _free_place(box, width, height, canvas.size, taken)
+        taken.append(place)
+        pen.rectangle(place, fill=colour)
+        pen.multiline_text((place[0] + 1.5 * margin, place[1] + margin / 2), lines, "white", font)
 
 
 def _caption(text: str, glyphs: Container[int]) -> str | None:

@@ -5,8 +5,9 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from arca.cache import ArcaError
-from arca.cache.files import PARTIAL, PathLike, local_path
+from arca.cache.files import PARTIAL, PathLike, local_path, publish
 from arca.cache.settings import ModelSettings
+from arca.evaluate.prediction.outlining import SEGMENTER_FILE, segmenter_of
 from arca.extract.models import REGISTRIES, naming_all_missing
 from arca.extract.sources import CONFIG, hub_backbone, read_json
 from arca.extract.text.spans import RULES, WHOLE, find_parser
@@ -15,8 +16,11 @@ from arca.train.runs import FINGERPRINTS, METRICS, PHOTO_IDS, WEIGHTS, WITHIN_RU
 PARSER_FOLDER = "models/parser"
 
 
-def export(run: PathLike, *, out: PathLike) -> Path:
-    """Copy a run and its frozen models into the folder `out`, which then works as a run wherever it is moved."""
+def export(run: PathLike, *, out: PathLike, masks: bool = False) -> Path:
+    """Copy a run and its frozen models into the folder `out`, which then works as a run wherever it is moved.
+
+    With `masks`, or if the run is an export that has it, the segmenter is copied too.
+    """
     loaded_run = Run(run)
     out = local_path(out)
     loaded_run.weights()  # Reading these two refuses a run that is unfinished or damaged.
@@ -35,6 +39,10 @@ def export(run: PathLike, *, out: PathLike) -> Path:
         if features.text.spans not in (RULES, WHOLE):
             parser = loaded_run.path / PARSER_FOLDER
             shutil.copytree(parser if parser.is_dir() else find_parser(features.text.spans), folder / PARSER_FOLDER)
+        if masks or (loaded_run.path / SEGMENTER_FILE).is_file():
+            segmenter = segmenter_of(loaded_run)
+            copy = segmenter.model_copy(update={"source": _copy_model(segmenter, folder)})
+            publish(folder / SEGMENTER_FILE, copy.model_dump_json(indent=2))
         loaded_run.record.model_copy(update={"features": features}).write(folder)
         folder.replace(out.resolve())
     return out

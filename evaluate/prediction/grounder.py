@@ -3,216 +3,242 @@
 Both go through extraction's own code, so it picks the boxes that `label` would pick from a cache.
 """
 
-import logging
-import os
 import threading
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from io import BytesIO
-from pathlib import Path
-from typing import overload
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, Sized
+from contextlib import closing
+from dataclasses import replace
+from itertools import chain, islice
+from typing import Any, TypeVar, overload
 
 import numpy as np
-from PIL import Image, ImageFile
 
 from arca.cache import ArcaError
-from arca.cache.files import PathLike, digest
-from arca.cache.settings import ANCHORS, FeatureSettings
-from arca.cache.tables import AnchorFeatures, Anchors, Photos, TokenStates, Words, strings, unknown_fingerprints
-from arca.evaluate.prediction.export import PARSER_FOLDER
+from arca.cache.files import PathLike
+from arca.cache.settings import ANCHORS
+from arca.cache.tables import Anchors, Photos, strings
+from arca.evaluate.prediction.outlining import open_segmenter, outline
+from arca.evaluate.prediction.photos import DecodedPhoto, EncodedPhoto, Photo, Snapshot, is_many
+from arca.evaluate.prediction.phrases import EncodedPhrases, PhraseEncoder
 from arca.evaluate.prediction.results import Grounding, to_groundings
-from arca.extract.annotations.rows import LONGEST_TEXT
+from arca.evaluate.prediction.streams import map_in_batches
 from arca.extract.jobs.encoder import PhotoEncoder
 from arca.extract.models import naming_all_missing
-from arca.extract.photos.decoding import DECODED_SIDE, Decoded, as_displayed, decode, reading
+from arca.extract.photos.decoding import DECODED_SIDE, UnreadablePhotoError
 from arca.extract.runtime.devices import pick_device
 from arca.extract.runtime.machine import Cores, count_cores
-from arca.extract.text import vectors
-from arca.extract.text.spans import SubjectFinder
-from arca.extract.text.tokens import WORD, split_words, tokenize
-from arca.extract.text.unknown import UnknownWords
-from arca.extract.text.vocabulary import all_words
 from arca.train.data.examples import EncodedRows
 from arca.train.model.interface import ground
 from arca.train.runs import Run
 
-logger = logging.getLogger(__name__)
-
-UNNAMED = "The image"
-PILLOW_LOCK = threading.Lock()  # threads may share an image, and Pillow decodes it on first use
-
-
-@dataclass(frozen=True)
-class EncodedPhoto:
-    """A photo with the frozen models' features for it. A `Grounder` takes it in place of the photo."""
-
-    image: Image.Image  # as displayed; of a large JPEG, a smaller copy
-    size: tuple[int, int]  # the photo's own width and height
-    entry: Photos  # the one row that a cache would hold for it
-    anchors: Anchors | None  # None for a fine-tuned run, which has no frozen models
-    experts: Sequence[AnchorFeatures]
-    features: FeatureSettings
-
-
-Photo = PathLike | Image.Image | np.ndarray | EncodedPhoto
+PHOTOS_AT_ONCE = 8  # for each worker. The head takes hardly longer for them than for one
+Kept = TypeVar("Kept")
+Held = Snapshot | EncodedPhoto | UnreadablePhotoError
 
 
 class Grounder:
     """A run with its frozen models, loaded once, that finds what phrases refer to in photos.
 
-    Call it with a photo and a phrase for a `Grounding`, or with a list of phrases for a list. Threads may share it.
+    Call it with a photo and a phrase for a `Grounding`, or with a list of phrases for a list. With an iterable of
+    photos, it gives an iterator of such answers. Threads may share it.
+
+    With `masks`, the best guess and the matches are outlined. The frozen models are laid out for one photo at a time
+    on all cores, or with `many_photos` for a photo on each core. The other layout is loaded if it is ever needed.
     """
 
-    def __init__(self, run: PathLike, *, extension: PathLike | None = None, device: str | None = None) -> None:
+    def __init__(
+        self,
+        run: PathLike,
+        *,
+        masks: bool = False,
+        many_photos: bool = False,
+        extension: PathLike | None = None,
+        device: str | None = None,
+    ) -> None:
         loaded_run = Run(run)
         self.device = pick_device(device)
         self.features = loaded_run.models()
         self._record = loaded_run.record
         self._method = loaded_run.record.method
         self._keys = [ANCHORS, *(each.key for each in self.features.experts)]
-        parser = loaded_run.path / PARSER_FOLDER
-        self._encoder = None
+        self._long_side = max(self._method.photo_side or self.features.detector.size, DECODED_SIDE)
+        self._for_one, self._for_many = Cores(1, count_cores()), Cores.for_many_photos()
+        self._encoders: dict[Cores, PhotoEncoder] = {}
+        self._loading_lock = threading.Lock()
+        self._per_thread = threading.local()
         with naming_all_missing(self.features):
             self.model = loaded_run.load_model(self.device, extension)
-            self._subjects = SubjectFinder(self.features.text.spans, parser if parser.is_dir() else None)
-            self._words = vectors.load_words(self.features.text)
-            if not self._method.fine_tunes:
-                self._encoder = PhotoEncoder(self.features, [self._keys], str(self.device), Cores(1, count_cores()))
-        trained_on = all_words(self.features.detector.classes).union(
-            self._record.train_phrase_words, self._record.vocabulary
-        )
-        self._unknown_among = UnknownWords(self.features.text, self._words, trained_on)
-        self._language = None
-        if self._method.reads_states:
-            from arca.extract.text.language_model import LanguageModel  # transformers takes seconds to load
-
-            self._language = LanguageModel(self.features.text, self.device)
-        self._long_side = max(self._method.photo_side or self.features.detector.size, DECODED_SIDE)
-        self._per_thread = threading.local()
-        self._parser_lock = threading.Lock()
+            self._encode_phrases = PhraseEncoder(loaded_run, self.device)
+            self._encoder(self._for_many if many_photos else self._for_one)
+        self._sam = open_segmenter(loaded_run, self.device) if masks else None
 
     @overload
     def __call__(self, photo: Photo, phrases: str) -> Grounding: ...  # type: ignore[overload-overlap]
     @overload
-    def __call__(self, photo: Photo, phrases: Sequence[str]) -> list[Grounding]: ...
-    def __call__(self, photo: Photo, phrases: str | Sequence[str]) -> Grounding | list[Grounding]:
-        if isinstance(phrases, str):
-            return self(photo, [phrases])[0]
-        phrases = list(phrases)
-        require_words(phrases)
-        limit = self._record.max_words
-        for text in phrases:
-            if limit and (unread := " ".join(split_words(text, self.features.text.by_dictionary)[limit:])):
-                logger.warning(f"A phrase is cut, as this run reads only {limit} words. It ignores: {unread}")
-        return self._ground(self.encode(photo), phrases) if phrases else []
+    def __call__(self, photo: Photo, phrases: Sequence[str]) -> list[Grounding]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, photo: Iterable[Photo], phrases: str) -> Iterator[Grounding]: ...  # type: ignore[overload-overlap]
+    @overload
+    def __call__(self, photo: Iterable[Photo], phrases: Sequence[str]) -> Iterator[list[Grounding]]: ...
+    def __call__(self, photo: Any, phrases: str | Sequence[str]) -> Any:
+        is_one_phrase = isinstance(phrases, str)
+        texts = [phrases] if isinstance(phrases, str) else list(phrases)
+        if is_many(photo):
+            return _raising(self.map(lambda _, found: found[0] if is_one_phrase else found, photo, texts))
+        if not texts:
+            return []
+        encoded_phrases = self._encode_phrases(texts)
+        self._encode_phrases.warn_of_cuts(texts)
+        (found,) = self._ground([self.encode(photo)], encoded_phrases)
+        return found[0] if is_one_phrase else found
+
+    def map(
+        self,
+        function: Callable[[EncodedPhoto, list[Grounding]], Kept],
+        photos: Iterable[Photo],
+        phrases: Sequence[str],
+    ) -> Generator[Kept | UnreadablePhotoError]:
+        """Yield `function(photo, groundings)` for each photo, in order, computing on all cores and little ahead.
+
+        A photo that cannot be read gives its error in place of a result, so that the others go on.
+        """
+        if not (is_many(photos) and phrases):
+            raise ArcaError("Give an iterable of photos, and at least one phrase.")
+        encoded_phrases = self._encode_phrases([phrases] if isinstance(phrases, str) else list(phrases))
+        self._encode_phrases.warn_of_cuts(encoded_phrases.texts)
+        self._encoder(self._for_many)
+
+        def work(batch: list[Held]) -> list[Kept | UnreadablePhotoError]:
+            outcomes = self._encode_batch(batch)
+            readable = [each for each in outcomes if isinstance(each, EncodedPhoto)]
+            answers = iter(self._ground(readable, encoded_phrases) if readable else ())
+            return [function(each, next(answers)) if isinstance(each, EncodedPhoto) else each for each in outcomes]
+
+        return map_in_batches(work, map(self._hold, photos), self._batch_size(photos), self._for_many)
 
     def encode(self, photo: Photo) -> EncodedPhoto:
         """Run the frozen vision models on a photo, which is the slow part of a call.
 
         Each thread's last photo is remembered by its content, so few callers need this.
         """
-        if not isinstance(photo, str | os.PathLike | Image.Image | np.ndarray | EncodedPhoto):
-            raise ArcaError(f"A photo should be a path, a PIL image or an array, not {type(photo).__name__}.")
         if isinstance(photo, EncodedPhoto):
-            if photo.features != self.features or (self._encoder and not photo.anchors):
-                raise ArcaError("This photo was encoded for a run with other frozen models. Encode it again.")
-            return photo
-        if isinstance(photo, np.ndarray):
-            return self._encode_pixels(as_displayed(_from_array(photo)))
-        if not isinstance(photo, Image.Image):
-            with reading(photo):
-                content = Path(photo).read_bytes()
-            return self._encode_file(str(photo), content)
-        with PILLOW_LOCK, reading(UNNAMED):
-            source = _unread_file(photo) or as_displayed(photo)
-        return self._encode_file(UNNAMED, source) if isinstance(source, bytes) else self._encode_pixels(source)
-
-    def _encode_file(self, name: str, content: bytes) -> EncodedPhoto:
-        return self._encode(name, digest([content]), lambda: decode(BytesIO(content), self._long_side))
-
-    def _encode_pixels(self, image: Image.Image) -> EncodedPhoto:
-        if not min(image.size):
-            raise ArcaError("The image has no pixels.")
-        return self._encode(UNNAMED, digest([str(image.size), image.tobytes()]), lambda: Decoded(image, image.size, ""))
-
-    def _encode(self, name: str, photo_id: str, decoded: Callable[[], Decoded]) -> EncodedPhoto:
-        """Decode and encode a photo, unless it is this thread's last one."""
+            return self._completed(photo)
+        snapshot = Snapshot.of(photo)
+        photo_id = snapshot.photo_id()
         last: EncodedPhoto | None = getattr(self._per_thread, "last", None)
-        if last and last.entry.ids[0] == photo_id:
-            return last
-        with reading(name):
-            image, size, _ = decoded()
-        names, ids = strings([ascii(name)]), strings([photo_id])
-        photos = Photos(names, ids, np.array([size]), stamps=np.zeros((1, 0)), fingerprints=unknown_fingerprints(1))
-        tables = self._encoder(self._keys, photos, [image]) if self._encoder else {}
-        anchors = tables.pop(ANCHORS, None)
-        assert anchors is None or isinstance(anchors, Anchors)
-        self._per_thread.last = EncodedPhoto(image, size, photos, anchors, list(tables.values()), self.features)
+        if not (last and last.entry.ids[0] == photo_id):
+            (self._per_thread.last,) = self._encode([snapshot.decoded(photo_id, self._long_side)], self._for_one)
         return self._per_thread.last
 
-    def _ground(self, photo: EncodedPhoto, texts: Sequence[str]) -> list[Grounding]:
-        rows = self._encode_phrases(photo, texts)
+    def unknown_words(self, phrases: Sequence[str]) -> list[str]:
+        """List the words of these phrases that the run cannot know. It needs no photo."""
+        return list(dict.fromkeys(chain.from_iterable(self._encode_phrases(phrases).unknown_words)))
+
+    def with_masks(self, photo: Photo, groundings: Sequence[Grounding], top: int = 1) -> list[Grounding]:
+        """Outline the related objects too, and the alternatives up to `top` boxes in all."""
+        if not self._sam:
+            raise ArcaError("This Grounder has no segmenter. Make it with masks=True.")
+        others = [each for found in groundings for each in (found.related, *found.alternatives[: top - 1]) if each]
+        encoding = self.encode(photo).for_masks
+        assert encoding
+        masks = outline(self._sam, encoding, (each.bbox for each in others))
+        return [found.with_masks(masks) for found in groundings]
+
+    def _batch_size(self, photos: Iterable[Photo]) -> int:
+        """Batch photos only where that leaves no core idle, keeps no live source waiting and piles up no masks."""
+        if self._sam or not isinstance(photos, Sized):
+            return 1
+        return max(1, min(PHOTOS_AT_ONCE, len(photos) // (4 * self._for_many.workers)))
+
+    def _hold(self, photo: Photo) -> Held:
+        try:
+            return photo if isinstance(photo, EncodedPhoto) else Snapshot.of(photo)
+        except UnreadablePhotoError as error:
+            return error
+
+    def _encode_batch(self, batch: Sequence[Held]) -> list[EncodedPhoto | UnreadablePhotoError]:
+        outcomes: list[Any] = list(batch)
+        decoded = {}
+        for place, each in enumerate(batch):
+            if isinstance(each, EncodedPhoto):
+                outcomes[place] = self._completed(each)
+            elif isinstance(each, Snapshot):
+                try:
+                    decoded[place] = each.decoded(str(place), self._long_side)
+                except UnreadablePhotoError as error:
+                    outcomes[place] = error
+        for place, encoded in zip(decoded, self._encode(list(decoded.values()), self._for_many), strict=True):
+            outcomes[place] = encoded
+        return outcomes
+
+    def _encoder(self, cores: Cores) -> PhotoEncoder | None:
+        """Return the frozen vision models as laid out for these cores. A fine-tuned run has none."""
+        if self._method.fine_tunes:
+            return None
+        cores = cores if self.device.type == "cpu" else self._for_one  # a GPU has one layout
+        with self._loading_lock:
+            if cores not in self._encoders:
+                self._encoders[cores] = PhotoEncoder(self.features, [self._keys], str(self.device), cores)
+            return self._encoders[cores]
+
+    def _encode(self, photos: Sequence[DecodedPhoto], cores: Cores) -> Iterator[EncodedPhoto]:
+        tables = {}
+        if photos and (encoder := self._encoder(cores)):
+            tables = encoder(self._keys, Photos.join([each.entry for each in photos]), [each.image for each in photos])
+        for row, (image, entry) in enumerate(photos):
+            own = {key: table.take(slice(row, row + 1)) for key, table in tables.items()}
+            anchors = own.pop(ANCHORS, None)
+            assert anchors is None or isinstance(anchors, Anchors)
+            size = tuple(entry.sizes[0].tolist())
+            yield self._completed(EncodedPhoto(image, size, entry, anchors, list(own.values()), self.features))
+
+    def _completed(self, photo: EncodedPhoto) -> EncodedPhoto:
+        """Check that a photo has this run's features, and add the segmenter's if they are needed."""
+        if photo.features != self.features or not (photo.anchors or self._method.fine_tunes):
+            raise ArcaError("This photo was encoded for a run with other frozen models. Encode it again.")
+        if self._sam and not photo.for_masks:
+            return replace(photo, for_masks=self._sam.encode(photo.image, photo.size))
+        return photo
+
+    def _ground(self, photos: Sequence[EncodedPhoto], phrases: EncodedPhrases) -> list[list[Grounding]]:
+        """Answer every phrase on every photo, in one pass of the head."""
+        rows = _pair(photos, phrases)
         examples = self._method.examples(rows, self._record.vocabulary, self.device)
-        groundings = to_groundings(ground(self.model, examples), texts, examples.subject_spans, self.features)
-        unknown = self._unknown_among(rows.words)
-        return [
-            replace(found, unknown_words=tuple(dict.fromkeys(word for word in words if word in unknown)))
-            for found, words in zip(groundings, rows.words.words[rows.tokens].tolist(), strict=True)
-        ]
+        groundings = to_groundings(ground(self.model, examples), rows.texts, examples.subject_spans, self.features)
+        answers = []
+        for photo in photos:
+            own = zip(islice(groundings, len(phrases.texts)), phrases.unknown_words, strict=True)
+            answers.append(self._outlined(photo, [replace(found, unknown_words=words) for found, words in own]))
+        return answers
 
-    def _encode_phrases(self, photo: EncodedPhoto, texts: Sequence[str]) -> EncodedRows:
-        phrases = tokenize(texts, self.features.text.max_tokens, by_dictionary=self.features.text.by_dictionary)
-        with self._parser_lock:
-            subject_spans = self._subjects(phrases.phrases)
-        return EncodedRows(
-            texts=strings(texts),
-            tokens=phrases.tokens,
-            subject_spans=subject_spans,
-            photo_of_row=np.zeros(len(texts), int),
-            photos=photo.entry,
-            words=Words(strings(phrases.vocabulary), self._words.vectors(phrases.vocabulary)),
-            anchors=photo.anchors,
-            experts=photo.experts,
-            states=self._states,
-            open_photo=lambda row, long_side: photo.image,
-        )
-
-    def _states(self, phrase_ids: Sequence[str]) -> TokenStates:
-        assert self._language
-        return TokenStates.join(list(self._language.tables(phrase_ids)))
+    def _outlined(self, photo: EncodedPhoto, groundings: list[Grounding]) -> list[Grounding]:
+        if not (self._sam and photo.for_masks):
+            return groundings
+        boxes_xywh = (each.bbox for found in groundings for each in (found, *found.matches))
+        masks = outline(self._sam, photo.for_masks, boxes_xywh)
+        return [found.with_masks(masks) for found in groundings]
 
 
-def require_words(phrases: Sequence[str]) -> None:
-    """Refuse a phrase that has no word, is too long, or is not valid text."""
-    for text in phrases:
-        if isinstance(text, str) and (len(text) > LONGEST_TEXT or "\0" in text):
-            raise ArcaError(f"The phrase {text[:30]!r} has a NUL, or more than {LONGEST_TEXT:,} characters.")
-        if not (isinstance(text, str) and WORD.search(text) and split_words(text)):
-            raise ArcaError(f"The phrase {text!r} has no word in it.")
-        if text.encode(errors="replace").decode() != text:
-            raise ArcaError(f"The phrase {text!a} is not UTF-8.")
+def _pair(photos: Sequence[EncodedPhoto], phrases: EncodedPhrases) -> EncodedRows:
+    """Make a row of each phrase on each photo, photo by photo."""
+    photo_of_row, phrase_of_row = np.indices((len(photos), len(phrases.texts))).reshape(2, -1)
+    anchors = [each.anchors for each in photos if each.anchors]
+    return EncodedRows(
+        texts=strings(phrases.texts)[phrase_of_row],
+        tokens=phrases.tokens[phrase_of_row],
+        subject_spans=phrases.subject_spans[phrase_of_row],
+        photo_of_row=photo_of_row,
+        photos=Photos.join([each.entry for each in photos]),
+        words=phrases.words,
+        anchors=Anchors.join(anchors) if anchors else None,
+        experts=[type(tables[0]).join(tables) for tables in zip(*(each.experts for each in photos), strict=True)],
+        states=lambda phrase_ids: phrases.states(tuple(phrase_ids)),
+        open_photo=lambda row, long_side: photos[row].image,
+    )
 
 
-def _unread_file(image: Image.Image) -> bytes | None:
-    """Return the file behind an image that is just as `Image.open` gave it, or None for any other image.
-
-    Decoding that file here gives exactly the pixels that its path would give.
-    """
-    if not (isinstance(image, ImageFile.ImageFile) and image.tile and image.fp) or image.tell() or image.decoderconfig:
-        return None
-    position = image.fp.tell()
-    image.fp.seek(0)
-    content = image.fp.read()
-    image.fp.seek(position)
-    return content
-
-
-def _from_array(array: np.ndarray) -> Image.Image:
-    if array.dtype.kind == "f" and array.size and array.min() >= 0 and array.max() <= 1:
-        array = (255 * array).round().astype(np.uint8)
-    if array.dtype != np.uint8 or array.ndim < 2 or array.shape[2:] not in [(), (3,), (4,)] or not array.size:
-        raise ArcaError(
-            "An array should be height x width x 3 in RGB, as uint8 or as floats from 0 to 1. "
-            f"This one is {' x '.join(map(str, array.shape))}, as {array.dtype}."
-        )
-    return Image.fromarray(array)
+def _raising(outcomes: Generator[Kept | UnreadablePhotoError]) -> Iterator[Kept]:
+    with closing(outcomes):
+        for outcome in outcomes:
+            if isinstance(outcome, UnreadablePhotoError):
+                raise outcome
+            yield outcome

@@ -1,23 +1,26 @@
 """The result type, `Grounding`, from which tables, JSON, drawings, label files and reports are all made."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 
 from arca.cache.boxes import xywh_to_xyxy, xyxy_to_xywh
 from arca.cache.settings import FeatureSettings
+from arca.evaluate.prediction.masks import to_run_lengths
 from arca.extract.text.tokens import character_span
 from arca.train.model.interface import Predictions
+
+Box = tuple[float, float, float, float]
 
 
 @dataclass(frozen=True)
 class Detection:
     """One object in a photo: its box, its score and class, and optionally its mask."""
 
-    bbox: tuple[float, float, float, float]  # x, y, width, height in the pixels of the photo as displayed
+    bbox: Box  # x, y, width, height in the pixels of the photo as displayed
     score: float  # how sure the head is that the phrase means this rather than something else, from 0 to 1
     class_name: str | None  # the detector's, if it has classes
     mask: np.ndarray | None = field(default=None, kw_only=True, compare=False)  # [height, width], true on the object
@@ -28,7 +31,12 @@ class Detection:
 
     def box_json(self) -> dict[str, Any]:
         """Give the keys that each box has in `predict --json`."""
-        return {"bbox": self.bbox, "score": self.score, "class_name": self.class_name}
+        keys = {"bbox": self.bbox, "score": self.score, "class_name": self.class_name}
+        return keys if self.mask is None else keys | {"mask": to_run_lengths(self.mask)}
+
+    def with_masks(self, masks: Mapping[Box, np.ndarray]) -> Self:
+        """Return a copy with the mask that belongs to its box, if that is among these."""
+        return replace(self, mask=masks.get(self.bbox, self.mask))
 
 
 @dataclass(frozen=True)
@@ -61,6 +69,14 @@ class Grounding(Detection):
     @property
     def subject(self) -> str:
         return self.text[slice(*self.subject_span)]
+
+    def with_masks(self, masks: Mapping[Box, np.ndarray]) -> Self:
+        return replace(
+            super().with_masks(masks),
+            matches=tuple(each.with_masks(masks) for each in self.matches),
+            related=self.related and self.related.with_masks(masks),
+            alternatives=tuple(each.with_masks(masks) for each in self.alternatives),
+        )
 
     def to_json(self, top: int = 1) -> dict[str, Any]:
         """Give this phrase's entry in `predict --json`, with `top` boxes in all."""

@@ -91,7 +91,7 @@ def test_json_has_its_documented_keys(grounder):
         (np.full((60, 80, 3), 255.0), "dog", "floats from 0 to 1"),
         (noise_photo(0), "?!", "has no word"),
         (noise_photo(0), "caf\udce9 dog", "not UTF-8"),
-        (None, "dog", "a path, a PIL image or an array"),
+        (None, "dog", "a path, bytes, an open file, a PIL image or an array"),
     ],
 )
 def test_a_mistake_is_named(grounder, photo, phrase, message):

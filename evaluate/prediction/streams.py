@@ -1,0 +1,41 @@
+"""Working through a stream of any length on all cores."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
+from typing import Any, TypeVar
+
+from arca.extract.jobs.workers import _on_all_cores
+from arca.extract.runtime.machine import Cores
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def map_in_batches(
+    work: Callable[[list[Item]], list[Result]], items: Iterable[Item], size: int, cores: Cores
+) -> Generator[Result]:
+    """Yield each item's result, in order, reading only a few batches ahead.
+
+    If the items' source fails, its error comes after the results of all that it gave before.
+    """
+    failures = []
+
+    def batches() -> Iterator[list[Item]]:
+        batch = []
+        try:
+            for item in items:
+                batch.append(item)
+                if len(batch) == size:
+                    yield batch
+                    batch = []
+        except Exception as error:
+            failures.append(error)
+        if batch:
+            yield batch
+
+    on_all_cores: Any = _on_all_cores
+    with closing(on_all_cores(work, batches(), cores)) as finished:
+        for results in finished:
+            yield from results
+    if failures:
+        raise failures[0]
