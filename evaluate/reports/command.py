@@ -13,7 +13,14 @@ from arca.cache.tables import TRAIN, Expressions
 from arca.evaluate.evaluator import Evaluator
 from arca.evaluate.prediction.results import Grounding, to_groundings
 from arca.evaluate.reports import pictures
-from arca.evaluate.reports.verdicts import VERDICTS, EvaluatedRun, score_tables, verdict_table
+from arca.evaluate.reports.verdicts import (
+    VERDICTS,
+    EvaluatedRun,
+    calibrations,
+    match_table,
+    score_tables,
+    verdict_table,
+)
 from arca.evaluate.scoring.caveats import exposure, unchanged_share
 from arca.extract.runtime.devices import pick_device
 from arca.extract.text.tokens import count_cut
@@ -57,7 +64,8 @@ def report(
     names = [run.path.resolve().name for run in loaded_runs]
     names = names if len(set(names)) == len(names) else [str(run.path) for run in loaded_runs]
 
-    boxed = rows.has_true_box
+    boxed = rows.is_annotated
+    calibrated = dict(zip(names, calibrations(rows, evaluated), strict=False))
     templates = Environment(loader=FileSystemLoader(Path(__file__).parent), autoescape=True)
     page = templates.get_template("page.html").render(
         runs=[
@@ -74,7 +82,10 @@ def report(
         counts={"phrases": len(rows), "photos": len(photos), "shown": len(shown)},
         unreadable=caches[0].unreadable_rows,
         scores=score_tables(rows, photos.sizes[photo_of_row], evaluated),
-        verdicts=verdict_table(evaluated),
+        verdicts=verdict_table(rows, evaluated),
+        matches=match_table(rows, evaluated),
+        calibrations=calibrated,
+        reliability=calibrated and pictures.reliability_diagram(calibrated),
         curves=pictures.training_curves({name: run.metrics() for name, run in zip(names, loaded_runs, strict=True)}),
         thumbnails={photo: pictures.data_uri(jpeg) for photo, jpeg in jpegs.items()},
         gallery={
@@ -99,14 +110,17 @@ def _rows(cache: Cache, splits: Sequence[str]) -> Expressions:
 
 def _identity(cache: Cache, rows: Expressions) -> tuple[Any, ...]:
     """Give all that must be equal for two runs' rows to be shown side by side."""
-    return tuple(cache.photos.ids[rows.photos]), tuple(rows.texts), tuple(rows.splits), rows.boxes_xyxy.tobytes()
+    targets = rows.targets_xyxy
+    truth = rows.is_annotated.tobytes(), targets.counts.tobytes(), targets.values.tobytes()
+    return tuple(cache.photos.ids[rows.photos]), tuple(rows.texts), tuple(rows.splits), truth
 
 
 def _gallery_rows(rows: Expressions, shown: np.ndarray, runs: Sequence[EvaluatedRun], cache: Cache) -> Iterator[Any]:
-    """Describe the `shown` rows for gallery.js, each with its true box and every run's answer."""
+    """Describe the `shown` rows for gallery.js, each with its true boxes and every run's answer."""
     phrases = rows.texts[shown], rows.subject_spans[shown], cache.settings
     by_run = [to_groundings(run.predictions.take(shown), *phrases, alternatives=False, decimals=2) for run in runs]
-    for row, has_box, *groundings in zip(shown, rows.has_true_box[shown], *by_run, strict=True):
+    truths = zip(rows.targets_xyxy[shown].lists(), rows.is_annotated[shown], strict=True)
+    for row, (targets_xyxy, is_annotated), *groundings in zip(shown, truths, *by_run, strict=True):
         text = groundings[0].text
         start, end = groundings[0].subject_span
         yield {
@@ -114,14 +128,20 @@ def _gallery_rows(rows: Expressions, shown: np.ndarray, runs: Sequence[Evaluated
             "text": [text[:start], text[start:end], text[end:]],
             "split": rows.splits[row],
             "dataset": rows.datasets[row],
-            "truth": _pixels(rows.boxes_xyxy[row]) if has_box else None,
+            "truth": list(map(_pixels, targets_xyxy)) if is_annotated else None,
             "answers": [_answer(found, int(run.verdicts[row])) for found, run in zip(groundings, runs, strict=True)],
         }
 
 
 def _answer(found: Grounding, verdict: int) -> dict[str, Any]:
-    related = found.related and _pixels(found.related.box_xyxy)
-    return {"box": _pixels(found.box_xyxy), "related": related, "score": found.score, "verdict": verdict}
+    return {
+        "box": _pixels(found.box_xyxy),
+        "score": found.score,
+        "matches": [[*_pixels(match.box_xyxy), match.score] for match in found.matches],
+        "presence": found.presence,
+        "related": found.related and _pixels(found.related.box_xyxy),
+        "verdict": verdict,
+    }
 
 
 def _pixels(box_xyxy: np.ndarray) -> list[int]:

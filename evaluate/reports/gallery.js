@@ -4,6 +4,7 @@ const [filters, gallery, count, pageNumber, previous, next] =
   ["filters", "gallery", "count", "page", "previous", "next"].map((id) => document.getElementById(id));
 const PAGE = 24, RIGHT = 0, UNSCORED = verdicts.length - 1;
 const isMiss = ({ verdict }) => verdict !== RIGHT && verdict !== UNSCORED;
+const corners = (box) => String(box.slice(0, 4));  // A match has its score after them.
 const plain = (text) => text.normalize("NFKC").toLowerCase();
 
 const ORDERS = {
@@ -14,10 +15,12 @@ const ORDERS = {
 };
 const OUTCOMES = new Map([
   ["Any miss", (row) => row.answers.some(isMiss)],
-  ["The runs differ", (row) => row.answers.some(({ box }) => String(box) !== String(row.answers[0].box))],
+  ["The runs differ", (row) => new Set(row.answers.map(({ box, matches }) => String([box, matches.map(corners).sort()]))).size > 1],
+  ["Not found", (row) => row.answers.some(({ matches }) => !matches.length)],
+  ["Several matches", (row) => row.answers.some(({ matches }) => matches.length > 1)],
   ...verdicts.map((name, verdict) => [name, (row) => row.answers.some((answer) => answer.verdict === verdict)]),
 ]);
-let matches = [], page = 0;
+let selected = [], page = 0;
 
 function element(tag, attributes, ...children) {
   const isShape = ["svg", "image", "rect", "line"].includes(tag);
@@ -36,15 +39,26 @@ function link(from, to) {
   return to && element("line", { class: "related", x1: middle(from, 0), y1: middle(from, 1), x2: middle(to, 0), y2: middle(to, 1) });
 }
 
+function notes({ matches, presence, verdict }, truth) {
+  const scores = matches.map((match) => match[4].toFixed(2)).join(", ");
+  return [
+    verdict !== UNSCORED && verdicts[verdict],
+    truth?.length === 0 && "no target",
+    ["not found", `score ${scores}`][matches.length] ?? `scores ${scores}`,
+    presence !== null && `presence ${presence.toFixed(2)}`,
+  ];
+}
+
 function picture(row, answer, run) {
   const [, width, height] = photos[row.photo], href = document.getElementById(`photo-${row.photo}`).textContent;
-  const notes = [runs.length > 1 && runs[run], answer.verdict !== UNSCORED && verdicts[answer.verdict], `score ${answer.score.toFixed(2)}`];
+  const isMatch = answer.matches.map(corners).includes(corners(answer.box)), related = isMatch && answer.related;
+  const caption = [runs.length > 1 && runs[run], ...notes(answer, row.truth)].filter(Boolean).join(" · ");
   return element("div", {},
     element("svg", { viewBox: `0 0 ${width} ${height}` },
       element("image", { href, width, height, preserveAspectRatio: "none" }),
-      outline(answer.related, "related"), link(answer.box, answer.related),
-      outline(row.truth, "truth"), outline(answer.box, "predicted")),
-    element("small", { class: isMiss(answer) ? "miss" : "" }, notes.filter(Boolean).join(" · ")));
+      outline(related, "related"), link(answer.box, related), ...(row.truth ?? []).map((box) => outline(box, "truth")),
+      outline(!isMatch && answer.box, "guess"), ...answer.matches.map((box) => outline(box, "predicted"))),
+    element("small", { class: isMiss(answer) ? "miss" : "" }, caption));
 }
 
 function card(row) {
@@ -55,10 +69,10 @@ function card(row) {
 }
 
 function show(wanted) {
-  const pages = Math.max(1, Math.ceil(matches.length / PAGE));
+  const pages = Math.max(1, Math.ceil(selected.length / PAGE));
   page = wanted;
-  gallery.replaceChildren(...matches.slice(page * PAGE, (page + 1) * PAGE).map(card));
-  count.value = `${matches.length.toLocaleString("en")} of ${rows.length.toLocaleString("en")}`;
+  gallery.replaceChildren(...selected.slice(page * PAGE, (page + 1) * PAGE).map(card));
+  count.value = `${selected.length.toLocaleString("en")} of ${rows.length.toLocaleString("en")}`;
   pageNumber.value = `${page + 1} / ${pages}`;
   previous.disabled = page === 0;
   next.disabled = page === pages - 1;
@@ -67,10 +81,10 @@ function show(wanted) {
 function filter() {
   const { search, split, dataset, verdict, order } = Object.fromEntries(new FormData(filters));
   const words = plain(search).split(/\s+/), rank = ORDERS[order];
-  matches = rows.filter((row) =>
+  selected = rows.filter((row) =>
     (!split || row.split === split) && (!dataset || row.dataset === dataset) &&
     (!verdict || OUTCOMES.get(verdict)(row)) && words.every((word) => row.searched.includes(word)));
-  matches.sort((first, second) => rank(first) - rank(second));
+  selected.sort((first, second) => rank(first) - rank(second));
   show(0);
 }
 

@@ -1,11 +1,11 @@
-"""The report's pictures: thumbnails, training curves, and crops that show what each prototype stands for."""
+"""The report's pictures: thumbnails, plots, and crops that show what each prototype stands for."""
 
 import base64
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -13,9 +13,13 @@ from PIL import Image, ImageOps
 from tqdm import tqdm
 
 from arca.cache.tables import Photos
+from arca.evaluate.reports.calibration import BINS, Calibration
 from arca.evaluate.reports.verdicts import EvaluatedRun
 from arca.extract.photos.decoding import load_unchanged, require_present
 from arca.train.runs import Metrics
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 LARGEST, SMALLEST, AREA_BUDGET = 480, 256, 10**8  # thumbnails shrink as they grow many, so that the page stays light
 CROPS, CROP_SIDE, MOST_PROTOTYPES = 6, 72, 100
@@ -60,10 +64,27 @@ def training_curves(histories: Mapping[str, Sequence[Metrics]]) -> str | None:
             axes.set_yscale("log", subs=[2, 5])
             axes.yaxis.set_major_formatter("{x:g}")
             axes.yaxis.set_minor_formatter("{x:g}")
-    if len(histories) > 1:
-        axes.legend(axes.lines, [name.replace("$", r"\$") for name in histories], frameon=False)
-    figure.savefig(content := BytesIO(), format="svg")
-    return data_uri(content.getvalue(), "svg+xml")
+    return _finished(figure, axes.lines, list(histories))
+
+
+def reliability_diagram(calibrations: Mapping[str, Calibration]) -> str:
+    """Plot each named run's accuracy against its score, beside how many boxes have each score, as a data URI."""
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(8, 3.4), layout="constrained")
+    reliability, histogram = figure.subplots(1, 2)
+    reliability.set(title="Accuracy (%)", ylim=(-2, 102))
+    reliability.axline((0, 0), (1, 100), color="#c5cad3", linestyle="--", linewidth=1)
+    histogram.set(title="Phrases (%)")
+    width = 0.9 / BINS / len(calibrations)
+    for number, each in enumerate(calibrations.values()):
+        reliability.plot(each.scores / 100, each.accuracies, marker="o", markersize=4)
+        offset = width * (number - (len(calibrations) - 1) / 2)
+        histogram.bar(each.centres / 100 + offset, 100 * each.counts / each.counts.sum(), width)
+    for axes in (reliability, histogram):
+        axes.set(xlabel="Score", xlim=(0, 1.01))
+        axes.spines[["top", "right"]].set_visible(False)
+    return _finished(figure, histogram.containers, list(calibrations))
 
 
 def prototype_strips(run: EvaluatedRun, sizes: np.ndarray, jpegs: Mapping[int, bytes]) -> list[dict[str, Any]]:
@@ -93,6 +114,14 @@ def prototype_strips(run: EvaluatedRun, sizes: np.ndarray, jpegs: Mapping[int, b
             strip.paste(ImageOps.pad(crop, (CROP_SIDE - 2, CROP_SIDE), color="#f2f4f7"), (place * CROP_SIDE, 0))
         strips.append({"number": prototype, "use": 100 * use[prototype], "picture": data_uri(_jpeg(strip))})
     return strips
+
+
+def _finished(figure: "Figure", plotted: Sequence[Any], names: Sequence[str]) -> str:
+    """Name the runs in the last plot if there are several, and return the figure as a data URI."""
+    if len(names) > 1:
+        figure.axes[-1].legend(plotted, [name.replace("$", r"\$") for name in names], frameon=False)
+    figure.savefig(content := BytesIO(), format="svg")
+    return data_uri(content.getvalue(), "svg+xml")
 
 
 def _jpeg(image: Image.Image) -> bytes:

@@ -7,6 +7,8 @@ import numpy as np
 from arca.cache.boxes import hits
 from arca.cache.tables import PADDING, Expressions
 from arca.evaluate.evaluator import Evaluator
+from arca.evaluate.reports.calibration import Calibration
+from arca.evaluate.scoring.metrics import pair_off, percent
 from arca.train.model.interface import Head
 
 VERDICTS = (
@@ -17,16 +19,23 @@ VERDICTS = (
     "Another anchor",
     "Right place, inexact box",
     "Wrong place",
+    "Found what is not there",
+    "Not exactly its targets",
     "No box",
 )
-RIGHT, UNCOVERED, WRONG_ONE, WRONG_CLASS, ANOTHER, INEXACT, ELSEWHERE, UNSCORED = range(len(VERDICTS))
+RIGHT, UNCOVERED, WRONG_ONE, WRONG_CLASS, ANOTHER, INEXACT, ELSEWHERE, FALSE_ALARM, NOT_EXACT, UNSCORED = range(
+    len(VERDICTS)
+)
 NEAR_IOU = 0.25
 LENGTHS = {"1 to 2 words": 1, "3 to 4 words": 3, "5 to 7 words": 5, "8 words or more": 8}  # with their lower ends
 SIZES = {"Under 5% of the photo": 0, "5 to 15%": 0.05, "15 to 30%": 0.15, "Over 30%": 0.3}
 
 
 class EvaluatedRun:
-    """A run's predictions for a report's rows, whose photos are all readable, with the verdict on each."""
+    """A run's predictions for a report's rows, whose photos are all readable, with the verdict on each.
+
+    A phrase with one target is judged by the best guess, as the accuracy is. Any other is judged by its matches.
+    """
 
     def __init__(self, evaluator: Evaluator, model: Head) -> None:
         self.model = model
@@ -35,8 +44,14 @@ class EvaluatedRun:
         self.comparison = evaluator.compare(self.predictions)
         rows, cache = evaluator.rows, evaluator.cache
         self.anchors = cache.stored_anchors(self.examples.photo_ids) if evaluator.record.method.HAS_ANCHORS else None
+        self.is_exact = pair_off(self.comparison.matches_xyxy, self.comparison.targets_xyxy)
         # A row's verdict is the first of these that is true of it.
-        causes: dict[int, Any] = {UNSCORED: ~rows.has_true_box, RIGHT: self.comparison.is_right}
+        causes: dict[int, Any] = {
+            UNSCORED: ~rows.is_annotated,
+            RIGHT: np.where(rows.has_true_box, self.comparison.is_right, self.is_exact),
+            FALSE_ALARM: rows.has_no_target,
+            NOT_EXACT: rows.has_several_targets,
+        }
         if self.anchors:
             own = self.anchors.take(self.examples.photos)
             covering = hits(own.boxes_xyxy, rows.boxes_xyxy[:, None])
@@ -51,7 +66,7 @@ class EvaluatedRun:
 
 
 def score_tables(rows: Expressions, photo_sizes: np.ndarray, runs: list[EvaluatedRun]) -> dict[str, Any]:
-    """Score each run by split, data set, phrase length and object size, on the rows that have a box."""
+    """Score each run by split, data set, phrase length and object size, on the rows that have one target."""
     shares = (rows.boxes_xyxy[:, 2:] - rows.boxes_xyxy[:, :2]).prod(1) / photo_sizes.prod(1)
     splits = {name: rows.splits == name for name in dict.fromkeys(rows.splits.tolist())}
     datasets = sorted(set(rows.datasets.tolist()))
@@ -73,11 +88,35 @@ def score_tables(rows: Expressions, photo_sizes: np.ndarray, runs: list[Evaluate
     }
 
 
-def verdict_table(runs: list[EvaluatedRun]) -> dict[str, list[float]]:
-    """Give each verdict's percentage of the rows that have a box, for each run."""
-    counts = np.array([np.bincount(run.verdicts, minlength=len(VERDICTS))[:UNSCORED] for run in runs])
+def match_table(rows: Expressions, runs: list[EvaluatedRun]) -> dict[str, dict[str, Any]]:
+    """Tell, by the number of targets, how often each run matches exactly those and how often it finds anything.
+
+    It is empty if it would only repeat the accuracy: where all phrases have one target, and all runs give one match.
+    """
+    groups = {"None": rows.has_no_target, "One": rows.has_true_box, "Several": rows.has_several_targets}
+    can_tell = any(not np.isnan(run.predictions.presence).all() for run in runs)
+    return {
+        name: {
+            "phrases": int(among.sum()),
+            "exact": [percent(run.is_exact[among]) for run in runs],
+            "found": [percent(run.predictions.is_match[among].any(1)) for run in runs],
+        }
+        for name, among in groups.items()
+        if among.any() and (can_tell or (rows.is_annotated & ~rows.has_true_box).any())
+    }
+
+
+def calibrations(rows: Expressions, runs: list[EvaluatedRun]) -> list[Calibration]:
+    """Set each run's scores against its accuracy, on the rows that have one target, if there are any."""
+    scored = [run.comparison.take(rows.has_true_box) for run in runs]
+    return [Calibration.of(each.scores, each.is_right) for each in scored if each]
+
+
+def verdict_table(rows: Expressions, runs: list[EvaluatedRun]) -> dict[str, list[float]]:
+    """Give each verdict's percentage of the rows that have one target, for each run."""
+    counts = np.array([np.bincount(run.verdicts[rows.has_true_box], minlength=len(VERDICTS)) for run in runs])
     shares = 100 * counts / counts.sum(1, keepdims=True).clip(min=1)
-    return {name: column.tolist() for name, column in zip(VERDICTS, shares.T, strict=False) if column.any()}
+    return {name: column.tolist() for name, column in zip(VERDICTS, shares.T, strict=True) if column.any()}
 
 
 def _bins(values: np.ndarray, lower_ends: dict[str, Any]) -> dict[str, np.ndarray]:

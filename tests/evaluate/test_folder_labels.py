@@ -199,6 +199,14 @@ def test_every_format_has_the_same_classes_and_boxes_in_other_tools(run, photos,
         check(found)
 
 
+@pytest.mark.parametrize("name", ["labels.jsonl", "labels.json", "labels.csv"])
+def test_our_own_formats_are_read_back_as_predictions(run, photos, tmp_path, grounder, name, caplog):
+    rows = read_annotations([label(run, images=photos, phrases=PHRASES, out=tmp_path / name)])
+    assert [list(map(list, row.boxes)) for row in rows[:3]] == boxes_of(grounder(photos / "0.png", PHRASES))
+    assert [(row.score, row.presence) for row in rows[:3]] == [(0.9, 0.95), (0, 0.1), (0.9, 0.95)]
+    assert "ignoring" not in caplog.text
+
+
 def test_photos_without_a_match_are_negatives(run, photos, tmp_path):
     coco = label(run, images=photos, phrases=PHRASES[1], out=tmp_path / "coco.json", file_format="coco")
     content = json.loads(coco.read_text())

@@ -8,10 +8,10 @@ from io import BytesIO
 import numpy as np
 import pytest
 import torch
-from PIL import Image, ImageColor
+from PIL import Image, ImageColor, ImageDraw
 
 from arca.cache import ArcaError
-from arca.evaluate import Grounder, draw, export, label, predict
+from arca.evaluate import Detection, Grounder, draw, export, label, predict
 from arca.evaluate.prediction.drawing import PALETTE
 from arca.extract.annotations import read_annotations
 from arca.extract.jobs.encoder import PhotoEncoder
@@ -42,6 +42,11 @@ def fitted(tmp_path_factory, models):
 @pytest.fixture(scope="module")
 def grounder(fitted):
     return Grounder(fitted[1], device="cpu")
+
+
+def matching(found, *boxes):
+    """The same answer with these matches, or with its best guess as the one match."""
+    return dataclasses.replace(found, matches=tuple(Detection(bbox, 0.9, None) for bbox in boxes or [found.bbox]))
 
 
 def test_it_picks_what_label_picks(fitted, grounder):
@@ -102,7 +107,7 @@ def test_a_mistake_is_named(grounder, photo, phrase, message):
 @pytest.mark.parametrize("size", [(96, 64), (4000, 3000), (900, 3)])
 def test_the_box_is_drawn_where_it_is(grounder, size):
     photo = grounder.encode(noise_photo(0, size))
-    found = grounder(photo, "dog " * 40)
+    found = matching(grounder(photo, "dog " * 40))
     drawing = draw(photo, [found])
     x, y, w, h = np.array(found.bbox) * np.tile(np.divide(drawing.size, size), 2)
     assert drawing.getpixel((int(x + w - 2), int(y + h - 1))) == Image.new("RGB", (1, 1), PALETTE[0]).getpixel((0, 0))
@@ -110,9 +115,20 @@ def test_the_box_is_drawn_where_it_is(grounder, size):
 
 def test_phrases_with_one_box_both_show(grounder):
     photo = grounder.encode(noise_photo(0))
-    found = dataclasses.replace(grounder(photo, "左边的狗"), bbox=(10, 20, 60, 40))
+    found = matching(grounder(photo, "左边的狗"), (10, 20, 60, 40))
     row = np.array(draw(photo, [found, found]))[400, 80:88].tolist()
     assert [list(ImageColor.getrgb(colour)) in row for colour in PALETTE[:3]] == [True, True, False]
+
+
+def test_a_drawing_has_every_match_and_says_where_there_is_none(grounder, monkeypatch):
+    photo, colour, captions = grounder.encode(noise_photo(0)), ImageColor.getrgb(PALETTE[0]), []
+    monkeypatch.setattr(ImageDraw.ImageDraw, "multiline_text", lambda pen, place, text, *_: captions.append(text))
+    dogs = matching(grounder(photo, "dogs"), (10, 20, 20, 40), (50, 20, 20, 40))
+    nothing = dataclasses.replace(grounder(photo, "a lion"), matches=())
+    drawing = draw(photo, [dogs, nothing])
+    assert [drawing.getpixel((x, 400)) == colour for x in (81, 160, 401)] == [True, False, True]
+    assert sorted(captions) == ["a lion: not found", "dogs  90%", "dogs  90%"]
+    assert not (np.array(drawing)[40:] == ImageColor.getrgb(PALETTE[1])).all(2).any()
 
 
 def test_the_command_prints_and_draws_but_replaces_no_photo(arca, fitted, tmp_path):

@@ -9,12 +9,14 @@ from playwright.sync_api import sync_playwright
 
 import scenes
 from arca.cache import ArcaError, Cache
-from arca.evaluate import label, report, score_splits
+from arca.evaluate import Grounder, label, report, score_splits
 from arca.evaluate.evaluator import Evaluator
 from arca.evaluate.reports import verdicts
+from arca.evaluate.reports.calibration import Calibration
 from arca.extract.annotations import read_annotations
 from arca.train import fit
 from arca.train.runs import Run
+from matches import PHRASES, match_by_length
 from project import Project
 
 MARKUP = '</script><img src="missing.png" onerror="document.title=1"> {{ 7 * 7 }} zebra'
@@ -86,8 +88,9 @@ def test_filters_search_and_pages(arca, fitted, open_page, tmp_path):
     assert page.evaluate("[...document.images].every(image => image.naturalWidth > 0)")
 
 
-def test_without_boxes_it_shows_the_predictions(fitted, project, open_page, tmp_path):
-    project.rows = [{"image": row["image"], "text": row["text"]} for row in project.rows]
+def test_without_boxes_it_shows_the_predictions(fitted, project, open_page, tmp_path, monkeypatch):
+    match_by_length(monkeypatch)
+    project.rows = [{"image": row["image"], "text": "cup"} for row in project.rows]
     run, cache = fitted[1][0], project.extract()
     page = open_page(report(run, cache, images=project.photos, out=tmp_path / "report.html"))
     page.select_option("[name=order]", "file")
@@ -98,6 +101,38 @@ def test_without_boxes_it_shows_the_predictions(fitted, project, open_page, tmp_
     )
     assert [page.locator(kind).count() for kind in ("rect.truth", "line.related", "table")] == [0, 12, 0]
     assert page.text_content("strong") == "It was trained on 4 of these photos."
+
+
+def test_phrases_with_none_or_several_targets_are_judged_by_their_matches(fitted, project, open_page, monkeypatch):
+    match_by_length(monkeypatch)
+    run, (two, none, one) = fitted[1][0], PHRASES
+    pair = [match.bbox for match in Grounder(run)(project.photos / "5.png", two).matches]
+    truths = [(two, pair), (two, []), (none, []), (none, pair), (one, pair)]
+    project.rows[8:] = [{"image": "5.png", "text": text, "bboxes": boxes, "split": "val"} for text, boxes in truths]
+    page = open_page(report(run, project.extract(), images=project.photos, out=project.root / "report.html"))
+    page.select_option("[name=order]", "file")
+    assert page.locator("#gallery small").all_text_contents() == [
+        "Right · scores 0.90, 0.60 · presence 0.95",
+        "Found what is not there · no target · scores 0.90, 0.60 · presence 0.95",
+        "Right · no target · not found · presence 0.10",
+        "Not exactly its targets · not found · presence 0.10",
+        "Not exactly its targets · score 0.90 · presence 0.95",
+    ]
+    assert [page.locator(f"rect.{kind}").count() for kind in ("predicted", "guess", "truth")] == [5, 2, 6]
+    assert page.locator("#matches .figure").all_text_contents() == ["50.0", "33.3", "50.0", "66.7"]
+    page.select_option("[name=verdict]", "Not found")
+    assert page.text_content("#count") == "2 of 5"
+
+
+def test_calibration_sets_the_score_against_the_accuracy(fitted, open_page, tmp_path):
+    found = Calibration.of(np.array([0.2, 0.24, 0.9, 1.0]), np.array([True, False, True, False]))
+    assert [each.tolist() for each in found] == [[25, 95], [2, 2], pytest.approx([22, 95]), [50, 50]]
+    assert (found.mean_score, found.accuracy, found.error) == pytest.approx((58.5, 50, 36.5))
+
+    project, (run, _) = fitted
+    page = open_page(report(run, images=project.photos, splits=["val"], out=tmp_path / "report.html"))
+    scores, shown = score_splits(run)["splits"]["val"], page.locator("#calibration .figure").all_text_contents()
+    assert list(map(float, shown[:2])) == pytest.approx([scores["mean_score"], scores["accuracy"]], abs=0.06)
 
 
 def test_misses_are_divided_by_cause(scene_run, tmp_path):
