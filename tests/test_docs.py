@@ -9,18 +9,19 @@ from types import ModuleType
 import pytest
 
 from annotation_tools import correct_in_datumaro
-from arca.extract import experts, extract_features
+from arca.extract import experts, extract_features, segmenter
 from arca.extract.presets import PRESETS, choose_preset
 from arca.extract.sources import Family
 from arca.train import fit
 from arca.train.recipes import RECIPES, ArcaRecipe, PlaedRecipe, Recipe
 from documented import DOCS, ROOT, assert_same_shape, examples, first_column, text_of
 from downloads import write_coco_photos, write_refer, write_referit
+from matches import match_by_length
 from project import TINY_TUNING, noise_photo
 from scenes import SMALL, SMALL_PLAED
 
-COMMAND_PAGES = ["commands.md", "made-phrases.md", "sweeps.md"]
-PYTHON_PAGES = ["python.md", "cache.md", "paper.md", "extending.md"]
+COMMAND_PAGES = ["commands.md", "made-phrases.md", "sweeps.md", "labelling.md", "masks.md"]
+PYTHON_PAGES = ["python.md", "cache.md", "paper.md", "extending.md", "labelling.md", "masks.md"]
 
 
 def commands(page):
@@ -31,6 +32,7 @@ def work_in(project, monkeypatch):
     tiny = {key: project.options()[key] for key in ("detector", "words", "size")}
     monkeypatch.setitem(PRESETS, "default", choose_preset("default", experts=[str(project.models["dinov2"])], **tiny))
     monkeypatch.setitem(RECIPES, "default", RECIPES["default"].changed({"epochs": 2}))
+    monkeypatch.setitem(segmenter.REGISTRY.aliases, segmenter.DEFAULT_SEGMENTER, str(project.models["sam2"]))
     project.annotations.rename(project.root / "annotations.jsonl")
     monkeypatch.chdir(project.root)
 
@@ -42,6 +44,7 @@ def test_the_commands_run_and_print_what_is_shown(arca, project, monkeypatch):
         row["dataset"] = "demo"
     project.rows[0]["text"] = "the man in the middle"  # so that the tiny model knows the example's words
     work_in(project, monkeypatch)
+    match_by_length(monkeypatch)  # so that the example has its one match, whatever the tiny model has learned
     Path("context.py").write_text(examples("sweeps.md", "python")[0].code)
     for example in (each for page in COMMAND_PAGES for each in examples(page, "sh")):
         result = arca(*example.arguments)
