@@ -7,7 +7,8 @@ import msgspec
 from arca.cache.errors import ArcaError
 
 Side = Annotated[int, msgspec.Meta(gt=0)]
-Polygons = list[list[float]]  # the parts of one object, each as x, y, x, y and so on
+Coordinate = Annotated[float, msgspec.Meta(gt=-1e9, lt=1e9)]  # which rules out NaN too
+Polygons = list[list[Coordinate]]  # the parts of one object, each as x, y, x, y and so on
 
 
 class RunLengths(TypedDict):
@@ -52,6 +53,14 @@ def parse_outlines(segmentation: Any) -> list[Outline]:
 def encode_outlines(outlines: list[Any]) -> str:
     """Write outlines as the text that a row keeps, which is empty if there are none."""
     return msgspec.json.encode(outlines).decode() if outlines else ""
+
+
+def checked_text(segmentation: Any) -> str:
+    """Check and encode the `segmentation` in a user's file."""
+    try:
+        return encode_outlines(parse_outlines(segmentation))
+    except ValueError as error:
+        raise ValueError(f"segmentation: {error}") from None
 
 
 def decode_outlines(text: str) -> list[Outline]:

@@ -132,7 +132,7 @@ class TrialScorer:
 
     def __init__(self, cache: Cache, fit: Fit, rank_by: str) -> None:
         rows = val_rows(cache, fit.record.recipe) or fit.held_out
-        rows = rows.take(rows.has_phrase & ~rows.has_no_target)  # Such a phrase should not retrieve its photo.
+        rows = rows.take(rows.has_phrase & ~rows.lists_nothing)  # Such a phrase should not retrieve its photo.
         photos = len(cache.photos_of(rows)[0])
         if photos < (2 if rank_by == RETRIEVAL else 1):
             raise ArcaError(f"Trials would be ranked on the phrases of {photos} photos. Add phrases, or a val split.")

@@ -4,6 +4,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -12,6 +13,7 @@ import numpy as np
 from arca.cache.boxes import xyxy_to_xywh
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import file_digest, publish
+from arca.cache.outlines import checked_text
 from arca.cache.tables import TRAIN, VAL
 from arca.extract.annotations.names import splits_in
 from arca.extract.annotations.rows import Fields, ParsedFile, Row, make_rows, numbered
@@ -33,19 +35,47 @@ def flattened(annotation: Fields) -> Fields:
 
 
 def read_coco(path: Path, content: dict[str, list[Any]]) -> ParsedFile:
-    """Read COCO's layout with a phrase on each box, as `label` writes it."""
+    """Read COCO's layout with a phrase on each box, as `label` writes it.
+
+    Each box makes a row, unless the phrases are the classes. Then each class on each photo does.
+    """
     photos = {photo["id"]: photo for photo in content["images"]}
+    classes = {each.get("id"): each.get("name") for each in content.get("categories") or ()}
+    boxes = list(map(flattened, content["annotations"]))
     named = splits_in(path.stem)
     split = named.pop() if len(named) == 1 else VAL
 
-    def to_fields(annotation: Fields) -> Iterable[Fields]:
-        given, photo = flattened(annotation), photos[annotation["image_id"]]
-        fields = {key: str(given[key]) for key in ATTRIBUTES if given.get(key) not in (None, "")}
+    def shared_fields(box: Fields) -> Fields:
+        photo = photos[box["image_id"]]
+        fields = {key: str(box[key]) for key in ATTRIBUTES if box.get(key) not in (None, "")}
         size = (photo["width"], photo["height"]) if photo.get("width") else None
-        box = {"bbox": given["bbox"], "score": given.get("score"), "photo_size": size}
-        return [{"image": photo["file_name"], "text": "", "split": split, **fields, **box}]
+        return {"image": photo["file_name"], "text": "", "split": split, "photo_size": size, **fields}
 
-    return make_rows(path, numbered(content["annotations"], "annotation"), to_fields)
+    def of_box(box: Fields) -> Iterable[Fields]:
+        return [shared_fields(box) | {"bbox": box["bbox"], "score": box.get("score"), **_outlines([box])}]
+
+    if {box["text"] == classes.get(box.get("category_id")) for box in boxes if box.get("text")} != {True}:
+        return make_rows(path, numbered(boxes, "annotation"), of_box)
+
+    # `label` asked every photo about every class. Of anyone else's file, that is not known.
+    is_predicted = any(box.get("score") is not None for box in boxes)
+    groups: dict[tuple[Any, Any], list[Fields]] = {key: [] for key in product(photos, classes if is_predicted else ())}
+    for box in boxes:
+        groups.setdefault((box["image_id"], box["category_id"]), []).append(box)
+
+    def of_class(key: tuple[Any, Any]) -> Iterable[Fields]:
+        own = groups[key]
+        scores = [box["score"] for box in own if box.get("score") is not None] if is_predicted else None
+        targets = {"bboxes": [box["bbox"] for box in own], "scores": scores, **_outlines(own)}
+        return [shared_fields(own[0] if own else {"image_id": key[0]}) | {"text": classes[key[1]], **targets}]
+
+    return make_rows(path, (("image {}, category {}".format(*key), key) for key in groups), of_class)
+
+
+def _outlines(boxes: Sequence[Fields]) -> Fields:
+    """Give the boxes' outlines as a row's field, if each has one."""
+    outlines = [box.get("segmentation") for box in boxes]
+    return {"segmentation": checked_text(outlines)} if all(outlines) else {}
 
 
 def seal(path: Path) -> None:

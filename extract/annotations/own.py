@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from pydantic_core import from_json
 
 from arca.cache.errors import printable
-from arca.cache.outlines import encode_outlines, parse_outlines
+from arca.cache.outlines import checked_text
 from arca.cache.tables import TRAIN
 from arca.extract.annotations.names import splits_in
 from arca.extract.annotations.rows import NO_SPLIT, Fields, ParsedFile, make_rows, numbered, split_name
@@ -120,10 +120,7 @@ def _fields(record: Fields) -> Fields:
     if "matches" in fields:
         fields |= _from_matches(fields)
     if "segmentation" in fields:
-        try:
-            fields["segmentation"] = encode_outlines(parse_outlines(fields["segmentation"]))
-        except ValueError as error:
-            raise ValueError(f"segmentation: {error}") from None
+        fields["segmentation"] = checked_text(fields["segmentation"])
     return fields
 
 

@@ -1,5 +1,7 @@
 """Scores, fits and sweeps on phrases with none or several targets."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -15,6 +17,7 @@ from arca.train import fit
 from arca.train.model.interface import Predictions
 from arca.train.model.plaed.labels import with_boxes
 from arca.train.recipes import RECIPES
+from arca.train.runs import Run
 from downloads import write_json
 
 A, B, C = [0, 0, 10, 10], [50, 50, 10, 10], [20, 0, 10, 10]
@@ -133,6 +136,20 @@ def test_only_single_boxes_supervise(scene_run, mixed_cache, tmp_path):
     assert set(with_boxes(cache, train, None, recipe)[0].datasets) == {"attribute", "relation"}
     labels = label(scene_run, mixed_cache, out=tmp_path / "labels.jsonl")
     assert set(with_boxes(cache, train, labels, recipe)[0].texts) == set(train.texts) - {"the zebra"}
+    image = cache.photos.names[train.photos[0]]
+    lists = [
+        {"image": image, "text": text, "bboxes": boxes}
+        for text, boxes in [(train.texts[0], [A]), ("both things", [A, B])]
+    ]
+    assert with_boxes(cache, train, write_json(labels, lists), recipe)[0].texts.tolist() == [train.texts[0]]
+
+
+def test_a_phrase_for_which_a_model_found_nothing_is_not_trained_on(tmp_path):
+    labelled = [with_lists(scene, keep_single=False) for scene in scenes.generate(6, 0)]
+    labelled = [each._replace(rows=[replace(row, score=0.5) for row in each.rows]) for each in labelled]
+    cache = scenes.write_cache(tmp_path / "cache", labelled)
+    run = fit(cache, out=tmp_path / "run", settings=scenes.SMALL, epochs=1)
+    assert Run(run).record.train_phrase_words == ("both", "things")
 
 
 def test_a_cache_without_any_single_box_is_fitted_swept_and_scored(tmp_path):

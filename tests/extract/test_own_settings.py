@@ -40,7 +40,7 @@ def test_a_cache_of_format_1_grows_as_it_was_begun(project):
     del fields["settings"]["detector"]["area_weight"]
     path.write_text(json.dumps(fields))
     grown = go_on(project)
-    assert (grown.manifest.format_version, grown.settings.detector.area_weight) == (4, 0)
+    assert (grown.manifest.format_version, grown.settings.detector.area_weight) == (5, 0)
     assert (np.diff(grown.anchors(grown.photos.ids).objectness[:, :2]) <= 0).all()
     with pytest.raises(ArcaError, match=r"area_weight is 0\.0, not 0\.15"):
         project.extract(preset="default")

@@ -64,6 +64,7 @@ def test_a_list_of_one_is_a_bbox(read):
         ({"matches": [A]}, "matches: should be a list such as"),
         ({"segmentation": "mask.png"}, "segmentation: should be polygons or run lengths"),
         ({"segmentation": [[1, 2, 3, 4, 5, 6, 7]]}, "odd number"),
+        ({"segmentation": [[1, 2, 3, 4, 5, float("nan")]]}, "segmentation: Expected `float`"),
         ({"segmentation": [[1, 2], [30, 4], [5, 60]]}, "not a list of points"),
         ({"segmentation": {"size": [64, 96], "counts": [5, 5]}}, "add up to 10"),
         ({"segmentation": {"size": [64, 96], "counts": "b'0a'"}}, "segmentation: .*counts"),
@@ -120,6 +121,23 @@ def test_mdetr_is_read_whole(tmp_path):
     write_json(path, {"images": images, "annotations": [{"image_id": "1", "bbox": A}]})
     with pytest.raises(ArcaError, match="the id of no image"):
         read_annotations([path])
+
+
+def test_coco_with_phrases_as_classes_has_a_row_for_each_class_on_each_photo(tmp_path):
+    def read(*boxes):
+        images = [{"id": number, "file_name": f"{number}.jpg"} for number in (1, 2)]
+        annotations = [{"image_id": 1, "category_id": 1} | box for box in boxes]
+        content = {"images": images, "categories": [{"id": 1, "name": "dogs"}], "annotations": annotations}
+        rows = read_annotations([write_json(tmp_path / "labels.json", content)])
+        return [(row.image, row.text, row.boxes, row.score, row.outlines) for row in rows]
+
+    drawn, first = {"bbox": B, "attributes": {"text": ""}}, {"bbox": A, "text": "dogs", "segmentation": TRIANGLE}
+    assert read(first | {"score": 0.5}, drawn) == [("1.jpg", "dogs", (A, B), 0.5, []), ("2.jpg", "dogs", (), 0, [])]
+    assert read(first, drawn | {"segmentation": SQUARE}) == [("1.jpg", "dogs", (A, B), None, [TRIANGLE, SQUARE])]
+    assert read(first, {"bbox": B, "text": "pup"}) == [
+        ("1.jpg", "dogs", (A,), None, [TRIANGLE]),
+        ("1.jpg", "pup", (B,), None, []),
+    ]
 
 
 @pytest.mark.parametrize("store", ["hdf5", "zarr"])

@@ -2,12 +2,13 @@
 
 import logging
 import math
+from dataclasses import replace
 
 import numpy as np
 
 from arca.cache import ArcaError, Cache
 from arca.cache.files import digest
-from arca.cache.tables import TRAIN, VAL, Expressions
+from arca.cache.tables import PADDING, TRAIN, VAL, Expressions
 from arca.extract.photos.fingerprints import find_copies
 from arca.train.recipes import Recipe
 
@@ -20,6 +21,7 @@ def training_rows(cache: Cache, recipe: Recipe) -> tuple[Expressions, Expression
         if not cache.select([TRAIN], [dataset]):
             raise ArcaError(f"The data set '{dataset}' has no rows in the split '{TRAIN}' of {cache.path}.")
     rows = _without_leaks(cache, cache.select([TRAIN], recipe.datasets), cache.select(datasets=recipe.datasets))
+    rows = _without_unfound_phrases(rows)
     photos, photo_of_row = cache.photos_of(rows)
     # The order is the same for every seed, and a smaller share is part of a larger one.
     ranks = np.argsort(np.argsort([digest([photo_id]) for photo_id in photos.ids.tolist()]))[photo_of_row]
@@ -37,6 +39,16 @@ def val_rows(cache: Cache, recipe: Recipe) -> Expressions:
     """Select the val rows of the data sets that the recipe trains on."""
     rows = cache.select(datasets=recipe.datasets)
     return rows.take(rows.splits == VAL)
+
+
+def _without_unfound_phrases(rows: Expressions) -> Expressions:
+    """Keep only the photo of a row for which a model found nothing. Its phrase is not known to be true or false."""
+    is_unfound = (rows.lists_nothing & ~rows.has_no_target)[:, None]
+    if not is_unfound.any():
+        return rows
+    logger.info(f"Leaving out {is_unfound.sum():,} train phrases that are predicted to have no target.")
+    tokens, spans = np.where(is_unfound, PADDING, rows.tokens), np.where(is_unfound, 0, rows.subject_spans)
+    return replace(rows, tokens=tokens, subject_spans=spans)
 
 
 def _without_leaks(cache: Cache, rows: Expressions, all_splits: Expressions) -> Expressions:

@@ -45,7 +45,8 @@ def with_boxes(cache: Cache, rows: Expressions, file: Path | None, recipe: Plaed
 
 def _from_file(cache: Cache, rows: Expressions, file: Path) -> Expressions:
     photos = cache.photos
-    offered = [row for row in read_annotations([file]) if row.split == TRAIN and row.bbox]
+    offered = [row for row in read_annotations([file]) if row.split == TRAIN]
+    offered = [row if row.bboxes is None else replace(row, bboxes=None) for row in offered]  # single boxes only
     answers = match_answers(offered, rows, photos.names.tolist(), photos.sizes.tolist())
     # `label` guesses a box even for a phrase that is known to have no target.
     is_wrong = rows.has_no_target & ~np.isnan(answers.scores)
