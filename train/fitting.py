@@ -97,7 +97,7 @@ class Fit:
         assert encoded.anchors
         if folder:  # or else scoring them would fail, an epoch from now
             require_present(cache.photos_of(val_rows(cache, recipe))[0], folder)
-        speaker = speaker_for(cache, rows, encoded.anchors, recipe.made_phrases, recipe.seed)
+        speaker = speaker_for(cache, rows, encoded.anchors, recipe)
         if not speaker and not rows.has_phrase.any():
             raise ArcaError(
                 f"{cache.path} has no phrases, and none are made from detections. Extract with an annotation file, "
@@ -110,6 +110,7 @@ class Fit:
             torch.manual_seed(recipe.seed)
             module = extension.extension if extension else None
             self.model = method_of(recipe).build_head(features, self.examples.widths, len(vocabulary), module, device)
+        self.model.measure(self.examples)
         self.record = RunRecord(
             recipe=recipe,
             extension=extension.record if extension else None,

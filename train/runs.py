@@ -45,7 +45,7 @@ class RunRecord(FolderRecord):
     FILE = "run.json"
     KIND = "a run"
 
-    format_version: int = 4
+    format_version: int = 5
     recipe: AnyRecipe = Field(discriminator="model")
     extension: ExtensionRecord | None
     cache: str

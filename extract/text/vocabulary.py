@@ -11,19 +11,19 @@ PERSON, UNNAMED = "person", "thing"
 PLACEHOLDER = re.compile(r"LABEL_\d+|N/A|[\W\d_]*")  # what checkpoints have in place of a class's name
 # The words of `arca.train.made_phrases.wordings`, which extraction cannot import. A test holds the two together.
 GRAMMAR_WORDS = """
-    10th 1st 2nd 3rd 4th 5th 6th 7th 8th 9th a about above all am an and at away back background barely be behind beige
-    below beside big bigger biggest black blue bottom box brighter brown but by camera can center centre chance click
-    close closer closest clothes coat colored corner could cut dark darker darkest do doesn don dress dressed edge
-    eighth except excuse far farthest fifth find first for foreground fourth friend from front full further furthest get
-    gray great green grey hair half has hat have head hello help hey hi higher highest highlight holding i identify if
-    image in is isn it jacket just know labels large larger largest last left leftmost light lighter lightest like
-    little locate look looking lot lower lowest main me mean middle mind moment more most much my near nearer nearest
-    need next ninth no non not now object of off ok on one or orange other our out outline over pants part partial photo
-    pick picture pink please point project purple put red right rightmost s second seem select sent seventh shirt short
-    shorter shortest shorts show side silver sixth small smaller smallest so starting suit sweater t tall taller tallest
-    tan tell tenth than thank thanks that the there these thing things think third this to today too top trouble try
-    under underneath upper us very visible want was we wearing well when where whether which white who whole with
-    without wondering would yellow you
+    10th 1st 2 2nd 3 3rd 4 4th 5th 6th 7th 8th 9th a about above all also am an and any as at away back background
+    barely be behind beige below beside big bigger biggest black blue both bottom box brighter brown but by camera can
+    center centre chance click close closer closest clothes coat colored corner could cut dark darker darkest do doesn
+    don dress dressed each edge eighth every except excuse far farthest fifth find first for foreground four fourth
+    friend from front full further furthest get gray great green grey hair half has hat have head hello help hey hi
+    higher highest highlight holding i identify if image in is isn it jacket just know labels large larger largest last
+    left leftmost light lighter lightest like little locate look looking lot lower lowest main me mean middle mind
+    moment more most much my near nearer nearest need next ninth no non not now object of off ok on one or orange other
+    our out outline over pair pants part partial photo pick picture pink please point project purple put red right
+    rightmost s second seem select sent seventh shirt short shorter shortest shorts show side silver single sixth small
+    smaller smallest so starting suit sweater t tall taller tallest tan tell tenth than thank thanks that the there
+    these thing things think third this three to today too top trouble try two under underneath upper us very visible
+    want was we wearing well when where whether which white who whole with without wondering would yellow you
 """
 # These say nothing of any thing, so a phrase stays true with them. They teach the head to read past words.
 FILLERS = """
@@ -97,6 +97,16 @@ KINDS = {
     "truck": "van",
     "tv": "computer",
 }
+IRREGULAR_PLURALS = {
+    **{noun: noun for noun in ("aircraft", "broccoli", "food", "luggage", "sheep")},
+    "child": "children",
+    "knife": "knives",
+    "man": "men",
+    "mouse": "mice",
+    "person": "people",
+    "someone": "persons",
+    "woman": "women",
+}
 # Chinese and Japanese put all that describes a thing before its noun, and join the two with these.
 PARTICLES = ("的", "的", "の")
 OFTEN_MISTYPED = "left right middle center front back bottom second third black white green yellow shirt woman"
@@ -127,6 +137,23 @@ def nouns(class_name: str) -> list[str]:
     return plain * (1 + len(either) // len(plain)) + either
 
 
+def plural(noun: str) -> str:
+    """Put one of `nouns` into the plural: "wine glass", "man or woman" or "slice of bread"."""
+    if " or " in noun:
+        return " or ".join(map(plural, noun.split(" or ")))
+    head, of, rest = noun.partition(" of ")
+    start, space, word = head.rpartition(" ")
+    if word in IRREGULAR_PLURALS:
+        word = IRREGULAR_PLURALS[word]
+    elif re.search("(ss|us|x|z|ch|sh)$", word):
+        word += "es"
+    elif re.search("[^aeiou]y$", word):
+        word = f"{word[:-1]}ies"
+    elif re.search("[a-rt-z]$", word) and word not in IRREGULAR_PLURALS.values():
+        word += "s"
+    return start + space + word + of + rest
+
+
 def mistyped_words(classes: Iterable[str]) -> set[str]:
     """List the words for which made phrases have typing errors."""
     words = [*OFTEN_MISTYPED.split(), *(word for name in classes for word in names_of(name)[0].split())]
@@ -147,4 +174,6 @@ def all_words(classes: Sequence[str]) -> set[str]:
     """List the words of the phrases that can be made for a detector with these classes. Without classes, none can."""
     named = [noun for name in classes for noun in nouns(name)]
     misspelt = [typo for word in mistyped_words(classes) for typo in typos(word)]
-    return set(split_words(" ".join([*named, *misspelt, GRAMMAR_WORDS, FILLERS]))) if named else set()
+    return (
+        set(split_words(" ".join([*named, *map(plural, named), *misspelt, GRAMMAR_WORDS, FILLERS]))) if named else set()
+    )

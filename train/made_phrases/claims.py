@@ -25,6 +25,7 @@ class Claim(NamedTuple):
     wordings: list[str]
     trust: float
     is_negated: bool = False
+    is_absolute: bool = False  # see `wordings.ABSOLUTE`
 
 
 @dataclass(frozen=True)
@@ -44,23 +45,25 @@ class Claims:
         coloured = (_in_colour(wordings.COLOURED[region], colour) for region in REGIONS for colour in COLOURS)
         own, relations = [*wordings.PLACES.values(), *coloured], list(wordings.RELATIONS.values())
         self._denied = [number for number, fact in enumerate(own) if fact.negated_weight]
-        plain = [*map(_stated, own), *(_negated(own[number]) for number in self._denied)]
-        related = [*map(_stated, relations), *(_negated(fact) for fact in relations if fact.negated_weight)]
+        plain = [_stated(fact, name in wordings.ABSOLUTE) for name, fact in wordings.PLACES.items()]
+        plain += [_stated(fact, is_absolute=True) for fact in own[len(plain) :]]
+        plain += [_negated(own[number]) for number in self._denied]
+        related = [_stated(fact, name in wordings.ABSOLUTE) for name, fact in wordings.RELATIONS.items()]
+        related += [_negated(fact) for fact in relations if fact.negated_weight]
         self.claims = plain + related
         # Each of these has an entry for each column, and a last one for NOTHING.
         of_relations = len(plain) + np.arange(len(related)).repeat(top_k)
         self.numbers = np.concatenate([np.arange(len(plain)), of_relations, [NOTHING]])
         self.landmarks = np.concatenate([[NOTHING] * len(plain), np.tile(np.arange(top_k), len(related)), [NOTHING]])
-        self.is_negated = np.array([*(claim.is_negated for claim in self.claims), False])[self.numbers]
+        weights, _, trust, is_negated, is_absolute = zip(*self.claims, Claim(0, [], 1), strict=True)
+        self.weights, self.trust = (np.array(each, np.float32)[self.numbers] for each in (weights, trust))
+        self.is_negated, self.is_absolute = (np.array(each)[self.numbers] for each in (is_negated, is_absolute))
 
     def describe(
         self, facts: Facts, is_person: np.ndarray, is_sayable: np.ndarray, random: np.random.Generator
     ) -> Descriptions:
         """Draw true claims about each confident anchor, from those that `is_sayable` marks."""
-        weights, trust = (
-            np.array(values, np.float32)[self.numbers[:-1]]
-            for values in zip(*((claim.weight, claim.trust) for claim in self.claims), strict=True)
-        )
+        weights, trust = self.weights[:-1], self.trust[:-1]
         truths, log_prior = self._truths(facts, is_person), facts.log_prior()
         salience = np.exp(TARGET_POWER * log_prior) * facts.confidence + 1e-30
         is_target = facts.confidence > 0
@@ -108,8 +111,8 @@ def _in_colour(fact: Wording, colour: str) -> Wording:
     return fact._replace(choices=", ".join(said))
 
 
-def _stated(fact: Wording) -> Claim:
-    return Claim(fact.weight, choices(fact.choices), fact.trust)
+def _stated(fact: Wording, is_absolute: bool) -> Claim:
+    return Claim(fact.weight, choices(fact.choices), fact.trust, is_absolute=is_absolute)
 
 
 def _negated(fact: Wording) -> Claim:

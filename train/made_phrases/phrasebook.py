@@ -21,7 +21,7 @@ class Pieces(NamedTuple):
 class Phrasebook:
     """Numbered entries, each a list of wordings to choose from. Entry -1 says nothing."""
 
-    def __init__(self, entries: Iterable[Sequence[str]], numbers: Mapping[str, int]) -> None:
+    def __init__(self, entries: Iterable[Iterable[str]], numbers: Mapping[str, int]) -> None:
         """Wordings with a word that `numbers` lacks are left out, and `is_sayable` tells which entries have any."""
         rows: list[tuple[list[int], list[int], bool]] = []
         starts, number_of = [], numbers.__getitem__
@@ -57,7 +57,7 @@ def only(is_said: np.ndarray, tokens: np.ndarray) -> np.ndarray:
     return np.where(is_said[:, None], tokens, PADDING)
 
 
-def sometimes(share: float, count: int, random: np.random.Generator) -> np.ndarray:
+def sometimes(share: float | np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
     """Draw [count] booleans, each true with this probability."""
     return random.random(count) < share
 

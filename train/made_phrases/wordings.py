@@ -144,6 +144,22 @@ RELATIONS = {
     "smaller than": Wording(0.02, "_ smaller than"),
 }
 
+# These hold of a thing whatever its rivals are like, as colours do. So they can hold of several things, or of none.
+# A comparison cannot: "the tallest dog" is there as soon as any dog is.
+ABSOLUTE = {"left", "right", "top", "bottom", "middle", "with", "near", "on"}
+ABSOLUTE |= {f"{level} {side}" for level in ("top", "bottom", "far") for side in ("left", "right")}
+ABSOLUTE |= {"left of", "right of", "behind", "in front of", "under", "above"}
+
+# What stands before a noun, by how many things are meant. "Every" and "each" leave the noun in the singular.
+QUANTIFIERS = {
+    "all": "_, _, the _, the _, all _, all the _, all the _, all of the _, any _, every, every, each, every single",
+    "two": "two _, two _, two _, the two _, 2 _, both _, both of the _, pair of _",
+    "three": "three _, three _, the three _, 3 _, all three _",
+    "four": "four _, four _, the four _, 4 _, all four _",
+}
+AND = "and"
+JOINERS = "and, and, and, and, and, and, and, and also, as well as"  # between the phrases for two things
+
 # Frames for a fact that does not hold, around the words that would stand before the noun, or after it.
 NOT_BEFORE = "not the {} _, _ not {}, _ that is not {}, _ which isn t {}, _ that is not the {} one, non {} _"
 NOT_BEFORE += ", _ other than the {} one, _ except the {} one"

@@ -80,6 +80,9 @@ class Head(nn.Module, ABC):
     def parameter_groups(self) -> list[dict[str, Any]]:
         """List the optimiser's groups, each with its `share_of_rate` of the learning rate."""
 
+    def measure(self, examples: Any) -> None:
+        """Take from the train examples any statistics that the head keeps beside its weights."""
+
     def learns_lexicon_before(self, epoch: int) -> bool:
         """Tell whether it is time to teach the speaker the user's own words."""
         return False

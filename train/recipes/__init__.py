@@ -22,6 +22,7 @@ AnyRecipe = ArcaRecipe | PlaedRecipe
 DEFAULT = ArcaRecipe(
     made_phrases=12,
     learned_words=True,
+    matches=True,
     width=160,
     attention_layers=0,
     dropout=0,
@@ -48,7 +49,15 @@ DEFAULT = ArcaRecipe(
     decay_steps=1200,
 )
 QUICK = DEFAULT.changed(
-    {"made_phrases": 6, "width": 96, "auto_steps": 280, "fewest_epochs": 2, "learning_rate": 6e-3, "warmup_epochs": 0.5}
+    {
+        "made_phrases": 6,
+        "width": 96,
+        "relation_encoder": False,
+        "auto_steps": 350,
+        "fewest_epochs": 2,
+        "learning_rate": 6e-3,
+        "warmup_epochs": 0.5,
+    }
 )
 RECIPES: dict[str, AnyRecipe] = {
     "default": DEFAULT,

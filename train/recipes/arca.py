@@ -11,6 +11,7 @@ class ArcaRecipe(Recipe):
     model: Literal["arca"] = "arca"
     box_budget: NonNegativeInt = 0
     learned_words: bool = False
+    matches: bool = False
 
     # Model
     attention_layers: int = Field(3, ge=0)
@@ -37,9 +38,14 @@ class ArcaRecipe(Recipe):
     contrast: Literal["best", "bag", "within_photo"] = "best"
     joint_contrast: bool = False
     known_anchor_weight: PositiveFloat = 3.0
+    match_weight: PositiveFloat = 0.7
     diversity_weight: NonNegativeFloat = 1.0
     consistency_weight: NonNegativeFloat = 1.0
     consistency_top_k: PositiveInt = 3
+
+    @property
+    def learns_matches(self) -> bool:
+        return self.matches and self.made_phrases > 0  # only of made phrases is it known where they are false
 
     @model_validator(mode="after")
     def _fits_together(self) -> Self:

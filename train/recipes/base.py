@@ -67,6 +67,11 @@ class Recipe(Record):
 
     extension: dict[str, JsonValue] = Field(default_factory=dict)  # the settings of an `Extension`
 
+    @property
+    def learns_matches(self) -> bool:
+        """Whether the head learns that a phrase may fit nothing, or several things."""
+        return False
+
     def changed(self, settings: Mapping[str, Any], origin: str = "", extension: type[Record] = Record) -> Self:
         """Copy the recipe with other values, which may be given as text. `extension` declares further settings."""
         prefix, ours = f"{origin}: " if origin else "", type(self).model_fields.keys() - NOT_SETTINGS

@@ -48,6 +48,23 @@ class SceneFeatures(NamedTuple):
     classes: Tensor  # [P, K] the detector's
 
 
+class MatchTargets(NamedTuple):
+    """What is known of a batch's made phrases beyond their best anchor. See `MadePhrases` and `Message`."""
+
+    holds: Tensor  # [made, P, K]
+    joints: Tensor  # [made]
+    classes: Tensor  # [made]
+    landmark_classes: Tensor  # [made]
+    counts: Tensor  # [made]
+
+
+class Targets(NamedTuple):
+    """All that a fit is told of its B rows beyond their phrases."""
+
+    right_anchors: np.ndarray | None = None  # [B, K] true at anchors that match the row's box, if it is in the budget
+    has_no_target: np.ndarray | None = None  # [B] true where the user says that the phrase fits nothing
+
+
 class Batch(NamedTuple):
     """The phrases and photos of one step."""
 
@@ -56,6 +73,8 @@ class Batch(NamedTuple):
     own_photo: Tensor  # [B] rows of `scenes`
     made_fits: Tensor | None = None  # [made, K] whom each made phrase may mean; photo by photo, as many for each
     right_anchors: Tensor | None = None  # [B, K] true at anchors that match the row's box, if it is in the budget
+    made_matches: MatchTargets | None = None
+    with_target: Tensor | None = None  # the given rows that fit something in their photo, unless all do
 
 
 @dataclass(frozen=True)
@@ -65,7 +84,7 @@ class AnchorExamples(Examples):
     detections: Anchors  # of the P photos, on the host
     features: Columns  # `SceneFeatures`' fields, with the experts last
     trained_words: Tensor  # [V]
-    right_anchors: np.ndarray | None  # [B, K]
+    targets: Targets
     has_attention: bool
 
     @classmethod
@@ -75,7 +94,7 @@ class AnchorExamples(Examples):
         recipe: ArcaRecipe,
         vocabulary: Sequence[str],
         device: torch.device,
-        right_anchors: np.ndarray | None = None,
+        targets: Targets | None = None,
     ) -> Self:
         """Put the features on the device. `vocabulary` has the words whose vectors the run trains, if any."""
         trained_words = {word: number for number, word in enumerate(vocabulary, PADDING + 1)}
@@ -89,7 +108,7 @@ class AnchorExamples(Examples):
             detections=anchors,
             features=Columns([*scenes, *(expert.features for expert in encoded.experts)], device),
             trained_words=torch.tensor(numbers, device=device),
-            right_anchors=right_anchors,
+            targets=targets or Targets(),
             has_attention=recipe.attention_layers > 0,
         )
 
@@ -103,19 +122,27 @@ class AnchorExamples(Examples):
         return self.features.streams
 
     def supervision(self) -> list[np.ndarray]:
-        return [] if self.right_anchors is None else [self.right_anchors]
+        return [each for each in self.targets if each is not None]
 
     def scenes(self, photos: np.ndarray) -> SceneFeatures:
         anchors, colours, objectness, boxes_xyxy, sizes, classes, *experts = self.features.take(photos)
         return SceneFeatures(anchors, experts, colours.flatten(2), objectness, boxes_xyxy, sizes, classes.long())
 
     def batch(self, sample: Sample) -> Batch:
+        made, matches = sample.made, None
+        if made and made.holds is not None:
+            said = made.message
+            known = made.holds, made.joints, said.classes, said.landmark_classes, said.counts
+            matches = MatchTargets(*map(self._send, known))
+        right_anchors, has_no_target = (None if each is None else each[sample.given] for each in self.targets)
         return Batch(
             phrases=self._phrases(sample.tokens, sample.subject_spans),
             scenes=self.scenes(sample.photos),
             own_photo=self._send(sample.own_photo[: len(sample.given)]),
-            made_fits=self._send(sample.made.fits) if sample.made else None,
-            right_anchors=None if self.right_anchors is None else self._send(self.right_anchors[sample.given]),
+            made_fits=self._send(made.fits) if made else None,
+            made_matches=matches,
+            right_anchors=None if right_anchors is None else self._send(right_anchors),
+            with_target=None if has_no_target is None else self._send(np.flatnonzero(~has_no_target)),
         )
 
     def step(self, sample: Sample, random: np.random.Generator, ranks: Ranks) -> tuple[Batch, Batch]:

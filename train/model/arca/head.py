@@ -14,12 +14,14 @@ from arca.train.made_phrases.lexicon import Lexicon
 from arca.train.model.arca.batches import AnchorExamples, Batch, SceneFeatures
 from arca.train.model.arca.cues import BoxCue, ColourCue, OrderCue, log_prior
 from arca.train.model.arca.enhancer import AttributeEnhancer
-from arca.train.model.arca.inference import fused_scores
+from arca.train.model.arca.inference import anchor_scores, fused_scores
 from arca.train.model.arca.losses import arca_losses
+from arca.train.model.arca.matcher import Matcher
+from arca.train.model.arca.matches import Answers, answer, with_parts
 from arca.train.model.arca.prediction import RankedAnchors, rank_anchors, retrieval_score
 from arca.train.model.arca.relations import RelationEncoder, pair_geometry
 from arca.train.model.arca.routing import DynamicRouting
-from arca.train.model.arca.similarities import Encoding, Similarities
+from arca.train.model.arca.similarities import Encoding
 from arca.train.model.arca.text import TextEncoder
 from arca.train.model.arca.words import learn_lexicon
 from arca.train.model.interface import Head
@@ -43,6 +45,7 @@ class Arca(Head):
         widths: InputWidths,
         vocabulary_size: int = 0,
         extension: "type[Extension] | None" = None,
+        classes: int = 0,
     ) -> None:
         super().__init__()
         self.recipe, self.widths, width = recipe, widths, recipe.width
@@ -54,6 +57,7 @@ class Arca(Head):
         sizes = width, recipe.geometry_width, recipe.relation_width
         self.relations = RelationEncoder(*sizes) if recipe.relation_encoder else None
         self.extension = extension(recipe, extension.Settings(**recipe.extension)) if extension else None
+        self.matcher = Matcher(width, classes) if recipe.learns_matches else None
 
     def forward(self, batch: Batch) -> Encoding:
         recipe, scenes = self.recipe, batch.scenes
@@ -62,10 +66,14 @@ class Arca(Head):
         relations = self.relations(routed, pair_geometry(scenes.boxes_xyxy, scenes.sizes)) if self.relations else None
 
         tau = recipe.width**0.5  # τ, the temperature of Eq. 9 and 10
-        sentences, subjects = (vector / tau for vector in self.text(batch.phrases))
+        sentences, subjects, states = self.text(batch.phrases)
+        judgements = self.matcher(states, sentences, batch.phrases, anchors, scenes) if self.matcher else None
+        sentences, subjects = sentences / tau, subjects / tau
         if recipe.cosine_scale:
             subjects, anchors = recipe.cosine_scale * normalize(subjects, dim=-1), normalize(anchors, dim=-1)
-        return Encoding(sentences, subjects, anchors, relations, log_prior(scenes) if recipe.prior else None)
+        return Encoding(
+            sentences, subjects, anchors, relations, log_prior(scenes) if recipe.prior else None, judgements
+        )
 
     def route(self, scenes: SceneFeatures) -> Tensor:
         """Compute the routed anchors ã [P, K, D] of Eq. 1, with our cues added."""
@@ -73,14 +81,24 @@ class Arca(Head):
         return self.extension.anchors(routed, scenes) if self.extension else routed
 
     def losses(self, share: Batch, whole: Batch, ranks: Ranks, progress: float) -> dict[str, Tensor]:
-        encoding = self(share).gathered(ranks, len(whole.phrases.mask), len(whole.scenes.sizes))
-        return arca_losses(self, encoding, whole)
+        return arca_losses(self, self(share).gathered(ranks, whole), whole)
 
     def predict(self, examples: AnchorExamples, sample: Sample) -> RankedAnchors:
         batch, anchors, photos = examples.batch(sample), examples.detections, sample.photos[sample.own_photo]
-        return rank_anchors(
-            self._in_own_photos(batch), anchors.boxes_xyxy[photos], anchors.classes[photos], self.recipe
-        )
+        encoding, answers = self(batch), None
+        own = encoding.within(batch.own_photo)
+        if judged := encoding.judgements:
+            whole = answer(anchor_scores(own, self.recipe), judged, batch)
+            answers = with_parts(whole, judged.joints, examples, sample, self._answer)
+        return rank_anchors(own, anchors.boxes_xyxy[photos], anchors.classes[photos], self.recipe, answers)
+
+    def _answer(self, batch: Batch) -> Answers:
+        encoding = self(batch)
+        return answer(anchor_scores(encoding.within(batch.own_photo), self.recipe), encoding.judgements, batch)
+
+    def measure(self, examples: AnchorExamples) -> None:
+        if self.matcher:
+            self.matcher.measure(examples.detections, examples.photo_sizes)
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """An extension's parameters do not decay, as the default's strong decay was not chosen for them."""
@@ -92,10 +110,7 @@ class Arca(Head):
         return self.recipe.learned_words and epoch == 1 + math.ceil(LEXICON_SHARE * self.recipe.epochs)
 
     def learn_lexicon(self, examples: AnchorExamples) -> Lexicon | None:
-        return learn_lexicon(lambda batch: fused_scores(self._in_own_photos(batch), self.recipe), examples)
-
-    def _in_own_photos(self, batch: Batch) -> Similarities:
-        return self(batch).photos(batch.own_photo).photo_by_photo()
+        return learn_lexicon(lambda batch: fused_scores(self(batch).within(batch.own_photo), self.recipe), examples)
 
     def retrieval_score(self, examples: AnchorExamples) -> float:
         return retrieval_score(self, examples, self.recipe)

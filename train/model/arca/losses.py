@@ -7,6 +7,7 @@ from torch import Tensor, nn
 
 from arca.train.model.arca.batches import Batch
 from arca.train.model.arca.inference import fused_scores, relation_similarity
+from arca.train.model.arca.match_losses import match_losses
 from arca.train.model.arca.similarities import Encoding
 from arca.train.recipes import ArcaRecipe
 
@@ -19,10 +20,12 @@ NEGATIVES_PER_PHOTO = 2
 def arca_losses(model: "Arca", encoding: Encoding, batch: Batch) -> dict[str, Tensor]:
     """Compute the weighted terms whose sum is the loss. With the paper's recipe, that sum is Eq. 12."""
     recipe, given = model.recipe, len(batch.own_photo)
-    terms = _of_given_phrases(encoding.phrases(slice(given)), batch, recipe) if given else {}
+    terms = _of_given_phrases(encoding, batch, recipe)
     if batch.made_fits is not None:
         scores = fused_scores(encoding.phrases(slice(given, None)).photo_by_photo(), recipe)
         terms["made"] = recipe.known_anchor_weight * nn.functional.cross_entropy(scores, batch.made_fits)
+    if encoding.judgements:
+        terms |= {name: recipe.match_weight * term for name, term in match_losses(encoding.judgements, batch).items()}
     if model.enhancer and recipe.diversity_weight:
         terms["diversity"] = recipe.diversity_weight * diversity(model.enhancer.prototypes)
     for name, term in (model.extension.losses(encoding, batch) if model.extension else {}).items():
@@ -32,7 +35,11 @@ def arca_losses(model: "Arca", encoding: Encoding, batch: Batch) -> dict[str, Te
 
 def _of_given_phrases(encoding: Encoding, batch: Batch, recipe: ArcaRecipe) -> dict[str, Tensor]:
     contrast = {"best": contrast_best, "bag": contrast_bags, "within_photo": contrast_within_photo}[recipe.contrast]
-    across, own_photo = encoding.across(), batch.own_photo
+    rows = slice(len(batch.own_photo)) if batch.with_target is None else batch.with_target
+    own_photo = batch.own_photo[rows]
+    if not len(own_photo):
+        return {}
+    across = encoding.phrases(rows).across()
     if recipe.joint_contrast:
         terms = {"contrast": contrast(fused_scores(across, recipe), own_photo)}
     else:
@@ -44,7 +51,7 @@ def _of_given_phrases(encoding: Encoding, batch: Batch, recipe: ArcaRecipe) -> d
         agreement = consistency(own.attribute, relation_similarity(own.relation), recipe.consistency_top_k)
         terms["consistency"] = recipe.consistency_weight * agreement
     if batch.right_anchors is not None:
-        terms["box"] = recipe.known_anchor_weight * supervision(fused_scores(own, recipe), batch.right_anchors)
+        terms["box"] = recipe.known_anchor_weight * supervision(fused_scores(own, recipe), batch.right_anchors[rows])
     return terms
 
 

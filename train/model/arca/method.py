@@ -12,7 +12,7 @@ from arca.cache.settings import FeatureSettings
 from arca.cache.tables import PADDING, Expressions
 from arca.train.data.examples import EncodedRows, InputWidths
 from arca.train.extensions import Extension
-from arca.train.model.arca.batches import AnchorExamples
+from arca.train.model.arca.batches import AnchorExamples, Targets
 from arca.train.model.arca.head import Arca
 from arca.train.model.interface import Method, Supervision
 from arca.train.recipes import ArcaRecipe
@@ -31,20 +31,23 @@ class ArcaMethod(Method):
         return cache.words.words[np.setdiff1d(rows.tokens, PADDING)].tolist() if self.recipe.train_words else []
 
     def supervision(self, cache: Cache, rows: Expressions, labels: Path | None) -> Supervision:
-        """Give no targets, unless `box_budget` draws some rows. Then [B, K] marks the anchors that match their box."""
-        budget = self.recipe.box_budget
+        """Tell which phrases are said to fit nothing. No box is told, unless `box_budget` draws some rows."""
+        budget, targets = (
+            self.recipe.box_budget,
+            Targets(has_no_target=rows.has_no_target if rows.has_no_target.any() else None),
+        )
         if not budget:
-            return Supervision(rows)
+            return Supervision(rows, targets)
         drawn = np.random.default_rng(self.recipe.seed).permutation(np.flatnonzero(rows.has_true_box))[:budget]
         if not drawn.size:
             raise ArcaError(f"box_budget is {budget}, but no train row of {cache.path} has an annotated box.")
         anchors_xyxy = cache.stored_anchors(cache.photos.ids[rows.photos[drawn]]).boxes_xyxy
         is_right = np.zeros((len(rows), cache.settings.detector.top_k), bool)
         is_right[drawn] = hits(anchors_xyxy, rows.boxes_xyxy[drawn, None])
-        return Supervision(rows, is_right, annotated_boxes=len(drawn))
+        return Supervision(rows, targets._replace(right_anchors=is_right), annotated_boxes=len(drawn))
 
     def examples(
-        self, rows: EncodedRows, vocabulary: Sequence[str], device: torch.device, targets: np.ndarray | None = None
+        self, rows: EncodedRows, vocabulary: Sequence[str], device: torch.device, targets: Targets | None = None
     ) -> AnchorExamples:
         return AnchorExamples.of(rows, self.recipe, vocabulary, device, targets)
 
@@ -57,4 +60,4 @@ class ArcaMethod(Method):
         device: torch.device,
     ) -> Arca:
         assert widths
-        return Arca(self.recipe, widths, vocabulary_size, extension)
+        return Arca(self.recipe, widths, vocabulary_size, extension, len(features.detector.classes))

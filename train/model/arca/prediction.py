@@ -12,6 +12,7 @@ from arca.cache.tables import NO_CLASS
 from arca.train.data.examples import in_batches
 from arca.train.model.arca.batches import AnchorExamples, Batch
 from arca.train.model.arca.inference import anchor_ranking, anchor_scores, fused_scores
+from arca.train.model.arca.matches import Answers
 from arca.train.model.arca.similarities import Encoding, Similarities
 from arca.train.model.interface import Predictions
 from arca.train.recipes import ArcaRecipe
@@ -22,7 +23,7 @@ GALLERY = 32  # photos at most, so that the cost of retrieval grows only linearl
 
 @dataclass(frozen=True)
 class RankedAnchors(Predictions):
-    """The candidates are a photo's anchors, and the probabilities a softmax over Eq. 15's scores."""
+    """The candidates are a photo's anchors, in the order of Eq. 15's scores."""
 
     classes: np.ndarray  # [B, K]
     partners: np.ndarray  # [B] the other candidate of the best one's strongest pair; UNRELATED without pairs
@@ -38,16 +39,20 @@ class RankedAnchors(Predictions):
         return None if self.partners[row] == UNRELATED else int(self.partners[row])
 
 
-def rank_anchors(own: Similarities, boxes_xyxy: np.ndarray, classes: np.ndarray, recipe: ArcaRecipe) -> RankedAnchors:
-    """Order the [B, K] anchors of each phrase's own photo."""
+def rank_anchors(
+    own: Similarities, boxes_xyxy: np.ndarray, classes: np.ndarray, recipe: ArcaRecipe, answers: Answers | None = None
+) -> RankedAnchors:
+    """Order the [B, K] anchors of each phrase's own photo. Without a matcher's `answers`, the best is the match."""
     scores = anchor_scores(own, recipe)
     ranking = anchor_ranking(scores, fused_scores(own, recipe))
-    probabilities = scores.softmax(1).gather(1, ranking)
     order, partners = ranking.cpu().numpy(), _partners(own.relation, ranking).cpu().numpy()
     rows = np.arange(len(order))[:, None]
-    return RankedAnchors.of_best_guesses(
-        boxes_xyxy[rows, order], probabilities.cpu().numpy(), classes=classes[rows, order], partners=partners
-    )
+    boxes_xyxy, classes = boxes_xyxy[rows, order], classes[rows, order]
+    if not answers:
+        probabilities = scores.softmax(1).cpu().numpy()[rows, order]
+        return RankedAnchors.of_best_guesses(boxes_xyxy, probabilities, classes=classes, partners=partners)
+    probabilities, match_scores, presence = (each.cpu().numpy() for each in answers)
+    return RankedAnchors(boxes_xyxy, probabilities[rows, order], match_scores[rows, order], presence, classes, partners)
 
 
 def _partners(pairs: Tensor | None, ranking: Tensor) -> Tensor:

@@ -7,6 +7,8 @@ from torch import Tensor
 
 from arca.extract.runtime.ranks import Ranks
 from arca.train.gradients import gather
+from arca.train.model.arca.batches import Batch
+from arca.train.model.arca.matcher import Judgements
 from arca.train.model.arca.relations import Relations
 
 
@@ -30,8 +32,9 @@ class Encoding(NamedTuple):
     anchors: Tensor  # [P, K, D] â
     relations: Relations | None
     log_prior: Tensor | None  # [P, K]
+    judgements: Judgements | None = None  # of the whole batch, whatever `phrases` and `photos` select
 
-    def phrases(self, rows: slice) -> Self:
+    def phrases(self, rows: slice | Tensor) -> Self:
         return self._replace(sentences=self.sentences[rows], subjects=self.subjects[rows])
 
     def photos(self, rows: Tensor) -> Self:
@@ -39,20 +42,26 @@ class Encoding(NamedTuple):
         log_prior = None if self.log_prior is None else self.log_prior[rows]
         return self._replace(anchors=self.anchors[rows], relations=relations, log_prior=log_prior)
 
-    def gathered(self, ranks: Ranks, phrases: int, photos: int) -> Self:
+    def gathered(self, ranks: Ranks, whole: Batch) -> Self:
         """Join all ranks' encodings, so that a phrase's negatives come from the whole batch."""
+        phrases, photos = len(whole.phrases.mask), len(whole.scenes.sizes)
+        judgements = self.judgements.gathered(ranks, whole) if self.judgements else None
         sentences, subjects = (gather(ranks, each, phrases) for each in (self.sentences, self.subjects))
         relations = self.relations
         if relations:
             hidden, strength = gather(ranks, relations.hidden, photos), gather(ranks, relations.strength, photos)
             relations = Relations(hidden, strength, relations.output)
         log_prior = None if self.log_prior is None else gather(ranks, self.log_prior, photos)
-        return type(self)(sentences, subjects, gather(ranks, self.anchors, photos), relations, log_prior)
+        return type(self)(sentences, subjects, gather(ranks, self.anchors, photos), relations, log_prior, judgements)
 
     def across(self) -> Similarities:
         """Compute the similarities [B, P, ...] of every phrase with every photo."""
         attribute = torch.einsum("bd,pkd->bpk", self.subjects, self.anchors)  # Eq. 14
         return _with_prior(attribute, self.relations.dot(self.sentences) if self.relations else None, self.log_prior)
+
+    def within(self, own_photo: Tensor) -> Similarities:
+        """Compute the similarities [B, ...] of each phrase with the photo that `own_photo` names."""
+        return self.photos(own_photo).photo_by_photo()
 
     def photo_by_photo(self) -> Similarities:
         """Compute the similarities [B, ...] of phrases with their own photo. Each photo has as many, in order."""

@@ -26,7 +26,7 @@ class SelfAttention(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, tokens: Tensor, grid: SharedRows) -> Tensor:
-        projected = _lay_out(self.query_key_value(self.attention_norm(tokens)), grid.positions, grid.phrase_ids)
+        projected = lay_out(self.query_key_value(self.attention_norm(tokens)), grid.positions, grid.phrase_ids)
         query, key, value = projected.unflatten(2, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         # Written out: on a CPU the fused kernel's backward pass is seven times slower for sequences this short.
         is_other_phrase = grid.phrase_ids[:, None, :, None] != grid.phrase_ids[:, None, None]
@@ -57,8 +57,8 @@ class TextEncoder(nn.Module):
         self.polarity = nn.Linear(width, 1) if recipe.polarity else None
         self.pooling = nn.Sequential(nn.Linear(width, width, bias=False), nn.Tanh(), nn.Linear(width, 1, bias=False))
 
-    def forward(self, phrases: Phrases) -> tuple[Tensor, Tensor]:
-        """Encode phrases as the sentence s and the subject s_c, each [B, D]."""
+    def forward(self, phrases: Phrases) -> tuple[Tensor, Tensor, Tensor]:
+        """Encode phrases as the sentence s and the subject s_c, each [B, D], and as their tokens' states z [T, D]."""
         e = self.standardise(phrases.vectors)
         if self.word_offsets is not None:
             e = e + nn.functional.embedding(phrases.trained_words, self.word_offsets, PADDING)
@@ -71,23 +71,23 @@ class TextEncoder(nn.Module):
         for layer in self.layers:
             z = layer(z, phrases.shared_rows)  # Eq. 3
         z = self.norm(z)
-        affinities = _lay_out(self.pooling(z), phrases.slots, phrases.mask)[..., 0]
+        affinities = lay_out(self.pooling(z), phrases.slots, phrases.mask)[..., 0]
         beta = affinities.masked_fill(~phrases.mask, -torch.inf).softmax(1, z.dtype)  # Eq. 4
         if self.polarity:  # ours: after "not", a word can count against what it names, which no softmax allows
-            beta = beta * _lay_out(self.polarity(z).float().add(1).tanh(), phrases.slots, phrases.mask)[..., 0]
-        sentence = _weighted_sum(z, beta, phrases.slots)
+            beta = beta * lay_out(self.polarity(z).float().add(1).tanh(), phrases.slots, phrases.mask)[..., 0]
+        sentence = weighted_sum(z, beta, phrases.slots)
         if not self.reads_subject:
-            return sentence, sentence
-        subject = _weighted_sum(z, phrases.subject_mask / phrases.subject_mask.sum(1, keepdim=True), phrases.slots)
-        return sentence, subject
+            return sentence, sentence, z
+        subject = weighted_sum(z, phrases.subject_mask / phrases.subject_mask.sum(1, keepdim=True), phrases.slots)
+        return sentence, subject, z
 
 
-def _weighted_sum(tokens: Tensor, weights: Tensor, slots: Tensor) -> Tensor:
+def weighted_sum(tokens: Tensor, weights: Tensor, slots: Tensor) -> Tensor:
     """Sum each phrase's packed [T, D] tokens, with [B, L] weights."""
     weighted = tokens * weights.flatten().index_select(0, slots)[:, None]
     return tokens.new_zeros(len(weights), tokens.shape[1]).index_add_(0, slots // weights.shape[1], weighted)
 
 
-def _lay_out(tokens: Tensor, places: Tensor, like: Tensor) -> Tensor:
+def lay_out(tokens: Tensor, places: Tensor, like: Tensor) -> Tensor:
     grid = tokens.new_zeros(like.numel(), tokens.shape[1])
     return grid.index_copy_(0, places, tokens).unflatten(0, like.shape)

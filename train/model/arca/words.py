@@ -23,7 +23,8 @@ PHOTOS_AT_ONCE = 256
 def learn_lexicon(score: Callable[[Batch], Tensor], examples: AnchorExamples) -> Lexicon | None:
     """Learn a lexicon, unless no word can be told from the features. `score` gives a batch's [B, K] scores."""
     assert examples.speaker
-    rows = np.flatnonzero(examples.tokens[:, 0] != PADDING)
+    has_phrase, has_no_target = examples.tokens[:, 0] != PADDING, examples.targets.has_no_target
+    rows = np.flatnonzero(has_phrase if has_no_target is None else has_phrase & ~has_no_target)
     rows = rows[:: 1 + len(rows) // MOST_PHRASES]
     if not rows.size:
         return None
