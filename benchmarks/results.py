@@ -35,6 +35,7 @@ ADDITIONS = {
     "The bag loss": "contrast=best",
     "The joint contrast": "joint_contrast=false",
     "Weight decay": "weight_decay=0",
+    "Matches": "matches=false",
 }
 TABLE_2 = {
     "Baseline, flat": "enhancer=false relation_encoder=false",
@@ -135,15 +136,17 @@ class Results:
 
 
 def agreement(rows):
-    """Measure how well retrieval ranks these rows of a sweep, which is all that a user without boxes has."""
-    accuracy, retrieval = (np.array([row[name]["mean"] for row in rows]) for name in ("accuracy", "retrieval"))
-    return {
-        "settings": len(rows),
-        "correlation": spearmanr(accuracy, retrieval).statistic,
-        "regret": accuracy.max() - accuracy[retrieval.argmax()],
-        "lowest": accuracy.min(),
-        "highest": accuracy.max(),
-    }
+    """Measure how well the stand-ins rank these rows of a sweep. They are all that a user without boxes has."""
+    accuracy = np.array([row["accuracy"]["mean"] for row in rows])
+    lines = [
+        "| `--rank-by` | Rank correlation with accuracy | Its first choice is below the best by |",
+        "|---|---|---|",
+    ]
+    for name in ("proxy", "retrieval"):
+        scores = np.array([row[name]["mean"] for row in rows])
+        regret = accuracy.max() - accuracy[scores.argmax()]
+        lines.append(f"| `{name}` | {spearmanr(accuracy, scores).statistic:.2f} | {regret:.1f} |")
+    return {"settings": len(rows), "stand_ins": "\n".join(lines), "lowest": accuracy.min(), "highest": accuracy.max()}
 
 
 def page(results):
@@ -151,11 +154,13 @@ def page(results):
     alone = results.from_photos_alone()
     multilingual, fine = map(results.with_preset, ("multilingual", "fine"))
     translated = multilingual.by_seed(multilingual.sweep()[0])
-    quick = results.sweep_changes({*ADDITIONS.values(), *LOSSES.values()}, "--recipe=quick")
+    quick = results.sweep_changes(
+        {*ADDITIONS.values(), *LOSSES.values()}, "--recipe=quick", "--set=relation_encoder=true"
+    )
     recipes = {
         "`default`": results.by_seed(default[""]),
         "`default`, from the train photos alone": alone,
-        "`quick`": results.by_seed(quick[""]),
+        "`quick`": results.by_seed(results.sweep("--recipe=quick")[0]),
         "`default`, with `--preset fine`": fine.by_seed(fine.sweep()[0]),
         "`default`, with `--preset multilingual`": translated,
     }

@@ -16,7 +16,7 @@ from arca.evaluate.evaluator import scorable_rows
 from arca.evaluate.scoring.caveats import warn_of_unchanged
 from arca.evaluate.sweeps.results import rank_settings, score_all_splits, write_results
 from arca.evaluate.sweeps.space import Setting, Space, Variants, check_space, grid, one_at_a_time
-from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Trial, TrialResults, TrialRunner, code_of
+from arca.evaluate.sweeps.trials import ACCURACY, METRICS, PROXY, Trial, TrialResults, TrialRunner, code_of
 from arca.evaluate.sweeps.workers import WorkerPool, default_workers
 from arca.extract.runtime.devices import pick_device
 from arca.extract.runtime.ranks import Ranks, collective
@@ -121,13 +121,13 @@ def _check_options(space: Space, ablate: bool, **counts: int | None) -> None:
 
 def _choose_metric(cache: Cache, recipe: AnyRecipe, rank_by: str | None) -> tuple[AnyRecipe, str]:
     """Return the recipe and the metric to rank by. Without a val split, the recipe holds some photos out."""
-    if rank_by not in (None, ACCURACY, RETRIEVAL):
-        raise unknown("--rank-by", str(rank_by), (ACCURACY, RETRIEVAL))
+    if rank_by not in (None, *METRICS):
+        raise unknown("--rank-by", str(rank_by), METRICS)
     val = val_rows(cache, recipe)
     if not val and not recipe.held_out_share:
         logger.info(f"There is no val split, so {HELD_OUT_SHARE:.0%} of the train photos are held out.")
         recipe = recipe.model_copy(update={"held_out_share": HELD_OUT_SHARE})
-    return recipe, rank_by or (ACCURACY if val.has_true_box.any() or not method_of(recipe).HAS_ANCHORS else RETRIEVAL)
+    return recipe, rank_by or (ACCURACY if val.has_true_box.any() or not method_of(recipe).HAS_ANCHORS else PROXY)
 
 
 def _try_all(runner: TrialRunner, settings: list[Setting], variants: Variants, pool: WorkerPool) -> TrialResults:

@@ -15,7 +15,7 @@ from arca.cache.records import parse_json
 from arca.evaluate.labels.formats import write_csv
 from arca.evaluate.scoring.command import score_splits
 from arca.evaluate.sweeps.space import Setting, Variants
-from arca.evaluate.sweeps.trials import ACCURACY, RETRIEVAL, Trial, TrialResults, TrialRunner
+from arca.evaluate.sweeps.trials import METRICS, Trial, TrialResults, TrialRunner
 from arca.train.recipes import AnyRecipe
 
 SUMMARY, TABLE, SPLITS_TABLE, BEST = "sweep.json", "results.csv", "splits.csv", "best.toml"
@@ -34,7 +34,7 @@ def rank_settings(tried: TrialResults, keys: list[str], variants: Variants, rank
     order = sorted(rows.values(), key=lambda row: (bool(row["note"]), -row.get(rank_by, {"mean": -1})["mean"]))
     if not order or not order[0]["seeds"]:
         raise ArcaError(f"No trial finished.{listing(sorted({row['note'] for row in order}))}")
-    metrics = [metric for metric in (ACCURACY, RETRIEVAL) if metric in order[0]]
+    metrics = [metric for metric in METRICS if metric in order[0]]
     return {"ranked_by": rank_by, "metrics": metrics, "varied": keys, "settings": order}
 
 

@@ -20,6 +20,7 @@ from arca.cache.errors import StorageError, is_out_of_memory
 from arca.cache.files import digest, file_digest, publish
 from arca.cache.records import Record
 from arca.evaluate.evaluator import val_evaluator
+from arca.evaluate.sweeps.proxy import proxy_score
 from arca.evaluate.sweeps.space import Setting
 from arca.train.code_digest import code_digest
 from arca.train.data.rows import val_rows
@@ -29,7 +30,7 @@ from arca.train.model.interface import Head
 from arca.train.recipes import AnyRecipe
 from arca.train.runs import Run, RunRecord
 
-ACCURACY, RETRIEVAL = "accuracy", "retrieval"
+METRICS = ACCURACY, PROXY, RETRIEVAL = "accuracy", "proxy", "retrieval"
 RESULT = "trial.json"
 RUNGS = 4  # a search may prune a trial after each such part of its epochs
 
@@ -134,18 +135,24 @@ class TrialScorer:
         rows = val_rows(cache, fit.record.recipe) or fit.held_out
         rows = rows.take(rows.has_phrase & ~rows.lists_nothing)  # Such a phrase should not retrieve its photo.
         photos = len(cache.photos_of(rows)[0])
-        if photos < (2 if rank_by == RETRIEVAL else 1):
+        if photos < (1 if rank_by == ACCURACY else 2):
             raise ArcaError(f"Trials would be ranked on the phrases of {photos} photos. Add phrases, or a val split.")
         self.val = val_evaluator(fit.record, cache, rows, fit.examples.device)
         has_anchors = fit.record.method.HAS_ANCHORS
-        self.metrics = [ACCURACY] * bool(rows.has_true_box.any()) + [RETRIEVAL] * has_anchors
+        self.metrics = [ACCURACY] * bool(rows.has_true_box.any()) + [PROXY, RETRIEVAL] * has_anchors
         if rank_by not in self.metrics and has_anchors:
-            raise ArcaError(f"Ranking by {rank_by} needs val rows with one box each. Rank by {RETRIEVAL}.")
+            raise ArcaError(f"Ranking by {rank_by} needs val rows with one box each. Rank by {PROXY}.")
         if rank_by not in self.metrics:
             raise ArcaError(f"PLAED is ranked by {ACCURACY} alone, which needs val rows with annotated boxes.")
 
     def score(self, head: Head, metric: str) -> float:
-        return head.retrieval_score(self.val.examples) if metric == RETRIEVAL else self.val.accuracy(head)
+        val = self.val
+        if metric == ACCURACY:
+            return val.accuracy(head)
+        retrieval = head.retrieval_score(val.examples)
+        if metric == RETRIEVAL:
+            return retrieval
+        return proxy_score(head, retrieval, val.cache, val.rows.take(val.rows.is_readable), val.examples)
 
     def digest(self) -> str:
         """Compute a digest of the rows and the true boxes on which trials are scored."""

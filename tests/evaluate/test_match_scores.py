@@ -162,7 +162,7 @@ def test_a_cache_without_any_single_box_is_fitted_swept_and_scored(tmp_path):
     options = {"out": tmp_path / "sweep", "settings": scenes.SMALL, "epochs": 1, "workers": 1}
     with pytest.raises(ArcaError, match="Drop --all-splits"):
         sweep(cache, all_splits=True, **options)
-    assert sweep(cache, **options)["ranked_by"] == "retrieval"
+    assert sweep(cache, **options)["ranked_by"] == "proxy"
 
 
 def test_the_table_shows_matches_and_then_other_candidates(capsys):

@@ -165,12 +165,20 @@ def test_a_test_split_is_reported_but_never_ranks(tmp_path):
     assert (tmp_path / "sweep/splits.csv").read_text().startswith("dataset,split,mean,spread,photos_trained_on,")
 
 
-def test_without_boxes_or_splits_held_out_photos_rank_by_retrieval(tmp_path):
+def test_the_proxy_prefers_a_head_that_can_choose_within_a_photo(tmp_path):
+    cache = rewritten(tmp_path / "cache", lambda number, row: {"bbox": None}, train=100, val=40)
+    result = sweep(cache, out=tmp_path / "sweep", vary={"made_phrases": [0, 4]}, **QUICK | {"epochs": 15})
+    made, none = ((row["proxy"]["mean"] ** 2 / row["retrieval"]["mean"], row["values"]) for row in result["settings"])
+    assert made[1] == {"made_phrases": 4}
+    assert made[0] > none[0] + 5
+
+
+def test_without_boxes_or_splits_held_out_photos_rank_by_the_proxy(tmp_path):
     cache = rewritten(tmp_path / "cache", lambda number, row: {"bbox": None}, train=200, val=0)
     vary = {"learning_rate": [1e-9, 0.01]}
     result = sweep(cache, out=tmp_path / "sweep", vary=vary, **QUICK | {"epochs": 15})
     trained, untrained = result["settings"]
-    assert (result["ranked_by"], trained["values"]) == ("retrieval", {"learning_rate": 0.01})
+    assert (result["ranked_by"], trained["values"]) == ("proxy", {"learning_rate": 0.01})
     assert trained["retrieval"]["mean"] > 1.5 * untrained["retrieval"]["mean"]
     assert len(Run(trained["trials"][0]["run"]).train_photos().ids) == 170
     assert "held_out_share" not in (tmp_path / "sweep/best.toml").read_text()

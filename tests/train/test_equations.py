@@ -38,7 +38,7 @@ def build(scene_cache, experts=2, **settings):
     encoded = encoded._replace(anchors=dataclasses.replace(encoded.anchors, boxes_xyxy=overlapping))
     recipe = RECIPES["paper"].changed(scenes.SMALL | {"attention_layers": 2, "dropout": 0} | settings)
     examples = AnchorExamples.of(encoded, recipe, [], torch.device("cpu"))
-    model = Arca(recipe, examples.widths)
+    model = Arca(recipe, examples.widths, classes=len(scenes.KINDS))
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.1 * torch.randn_like(parameter)  # no bias stays at 0, and no gain at 1
@@ -91,10 +91,12 @@ def test_with_our_additions_all_ways_of_scoring_agree(scene_cache):
 
 @torch.no_grad()
 def test_the_default_recipes_scores_and_its_loss_on_made_phrases(scene_cache):
-    model, examples = build(scene_cache, **RECIPES["default"].settings() | {"width": 16, "prototypes": 8})
+    model, examples = build(
+        scene_cache, **RECIPES["default"].settings() | {"width": 16, "prototypes": 8, "made_phrases": 3}
+    )
     model.eval()
     cache = Cache(scene_cache)
-    speaker = speaker_for(cache, cache.select(["train"]), examples.detections, per_photo=3)
+    speaker = speaker_for(cache, cache.select(["train"]), examples.detections, model.recipe)
     sample = dataclasses.replace(examples, speaker=speaker).sample(ROWS[:3], np.random.default_rng(0))
     batch = examples.batch(sample)
     batch.scenes.objectness.uniform_(0.1, 1)

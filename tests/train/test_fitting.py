@@ -116,17 +116,20 @@ def test_a_loss_that_is_not_finite_stops_the_fit_and_keeps_the_last_good_epoch(s
     assert weights(scene_cache, tmp_path / "run") == weights(scene_cache, tmp_path / "unbroken")
 
 
+OF_MATCHES = "holds", "reading", "presence"
+
+
 @pytest.mark.parametrize(
     ("settings", "losses"),
     [
-        ({"enhancer": False}, {"contrast", "made", "consistency"}),
-        ({"relation_encoder": False}, {"contrast", "made", "diversity"}),
+        ({"enhancer": False}, {"contrast", "made", *OF_MATCHES, "consistency"}),
+        ({"relation_encoder": False}, {"contrast", "made", *OF_MATCHES, "diversity"}),
         ({"diversity_weight": 0, "consistency_weight": 0, "made_phrases": 0}, {"contrast"}),
         (
             {"joint_contrast": False, "box_budget": 5},
-            {"attribute", "relation", "made", "box", "diversity", "consistency"},
+            {"attribute", "relation", "made", *OF_MATCHES, "box", "diversity", "consistency"},
         ),
-        ({"experts": "none", "train_words": True}, {"contrast", "made", "diversity", "consistency"}),
+        ({"experts": "none", "train_words": True}, {"contrast", "made", *OF_MATCHES, "diversity", "consistency"}),
     ],
 )
 def test_parts_can_be_switched_off(scene_cache, tmp_path, settings, losses):

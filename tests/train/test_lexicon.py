@@ -12,6 +12,7 @@ from arca.extract.annotations import Row
 from arca.train import fit
 from arca.train.fitting import Fit
 from arca.train.loop import Trainer
+from arca.train.made_phrases.claims import NOTHING
 from arca.train.made_phrases.lexicon import GroundedPhrases, learn_words
 from arca.train.recipes import RECIPES
 from arca.train.runs import WEIGHTS
@@ -47,8 +48,8 @@ def test_a_word_that_can_be_seen_is_said_only_where_it_is_true(cache, caplog):
     assert "now use 2 of your words" in caplog.text
 
     made = speaker.speak(np.arange(160), np.random.default_rng(0))
-    is_said = (prepared.examples.words[made.tokens] == "dalmatian").any(1)
-    target = np.arange(160).repeat(6)[is_said], made.anchors[is_said]
+    is_said = (prepared.examples.words[made.tokens] == "dalmatian").any(1) & (made.joints == NOTHING)
+    target = np.arange(160).repeat(6)[is_said], made.fits[is_said].argmax(1)
     colours = np.stack([scene.colours for scene in scenes.generate(train=160, val=0)])
     assert is_said.sum() > 10
     assert (speaker.anchors.classes[target] == DOG).all()

@@ -13,6 +13,7 @@ from arca.extract.text.tokens import split_words
 from arca.train import fit
 from arca.train.made_phrases import speaker_for, wordings
 from arca.train.made_phrases.wordings import Wording
+from arca.train.recipes import RECIPES
 from arca.train.runs import Run
 
 
@@ -63,7 +64,9 @@ def test_they_are_made_whatever_the_phrases_look_like(tmp_path, text):
 def said_on(path):
     cache = Cache(path)
     rows = cache.select(["train"])
-    speaker = speaker_for(cache, rows, cache.anchors(cache.photos_of(rows)[0].ids), 100)
+    speaker = speaker_for(
+        cache, rows, cache.anchors(cache.photos_of(rows)[0].ids), RECIPES["default"].changed({"made_phrases": 100})
+    )
     made = speaker.speak(np.arange(4), np.random.default_rng(0))
     return cache.words.words[made.tokens]
 
@@ -130,6 +133,7 @@ def test_features_that_tell_no_place_need_the_box_cue(tmp_path):
 def test_extraction_knows_the_very_words_of_the_wordings():
     facts = [fact for table in (wordings.PLACES, wordings.COLOURED, wordings.RELATIONS) for fact in table.values()]
     said = [*(fact.choices for fact in facts), *wordings.COLOUR_WORDS.values(), *wordings.REQUEST]
+    said += wordings.QUANTIFIERS.values()
     said += [text for name, text in vars(wordings).items() if name.isupper() and isinstance(text, str)]
     assert set(split_words(" ".join(said))) == set(vocabulary.GRAMMAR_WORDS.split())
 
@@ -141,3 +145,22 @@ def test_no_typo_or_filler_is_a_word_that_means_something():
     typos = {typo for word in vocabulary.mistyped_words(CLASSES) for typo in vocabulary.typos(word)}
     assert len(typos) > 200
     assert not meaningful & {*typos, *vocabulary.FILLERS.split()}
+
+
+@pytest.mark.parametrize(
+    ("noun", "expected"),
+    [
+        ("dog", "dogs"),
+        ("wine glass", "wine glasses"),
+        ("bus", "buses"),
+        ("puppy or dog", "puppies or dogs"),
+        ("man or person", "men or people"),
+        ("people or person", "people or people"),
+        ("ace of spades", "aces of spades"),
+        ("scissors", "scissors"),
+        ("sheep", "sheep"),
+        ("M8", "M8"),
+    ],
+)
+def test_plurals(noun, expected):
+    assert vocabulary.plural(noun) == expected

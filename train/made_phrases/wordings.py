@@ -77,7 +77,7 @@ def _counted(place: int, start: str) -> Wording:
     frames = "{} _ from START, {} _ from the START, _ {} from START, _ {} from the START, {} from START _"
     frames += ", from the START the {} _, {} _ starting at the START"
     said = [frame.format(word) for frame in choices(frames) for word in choices(ORDINALS[place])]
-    return Wording(COUNTED_FROM[start], ", ".join(said).replace("START", start))
+    return Wording(COUNTED_FROM[start], ", ".join(said).replace("START", start), trust=1.5)
 
 
 PLACES = {
