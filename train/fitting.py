@@ -7,7 +7,6 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import torch
 
 from arca.cache import ArcaError, Cache
@@ -15,14 +14,13 @@ from arca.cache.errors import listing
 from arca.cache.files import PathLike, digest, local_path
 from arca.cache.folders import DiskFolder
 from arca.cache.records import differences
-from arca.cache.tables import PADDING
 from arca.extract.photos.decoding import require_present
 from arca.extract.runtime.devices import pick_device
 from arca.extract.runtime.ranks import ALONE, Ranks, collective
 from arca.extract.text.tokens import warn_of_cuts
 from arca.train.code_digest import code_digest
 from arca.train.data.examples import EncodedRows
-from arca.train.data.rows import training_rows, val_rows
+from arca.train.data.rows import training_rows, val_rows, words_of
 from arca.train.epochs import EpochCallback, follow, lead
 from arca.train.extensions import ExtensionFile, load_extension, settings_of
 from arca.train.loop import Trainer
@@ -126,7 +124,7 @@ class Fit:
             photos_sha256=digest(self.photos.ids.tolist()),
             code_sha256=code_digest(recipe, features.experts, Path(extension.record.file) if extension else None),
             vocabulary=tuple(vocabulary),
-            train_phrase_words=tuple(cache.words.words[np.setdiff1d(rows.tokens, PADDING)].tolist()),
+            train_phrase_words=tuple(words_of(cache, rows)),
         )
 
     def warn_of_cuts(self) -> None:

@@ -21,7 +21,7 @@ class Detection:
     """One object in a photo: its box, its score and class, and optionally its mask."""
 
     bbox: Box  # x, y, width, height in the pixels of the photo as displayed
-    score: float  # how sure the head is that the phrase means this rather than something else, from 0 to 1
+    score: float  # the probability that the phrase means this; uncalibrated in a run that gives no `presence`
     class_name: str | None  # the detector's, if it has classes
     mask: np.ndarray | None = field(default=None, kw_only=True, compare=False)  # [height, width], true on the object
 

@@ -112,7 +112,8 @@ def test_a_detectors_scale_does_not_decide_what_is_real(scene_cache):
     before = fit.model(batch).judgements.is_real
     assert (before[:, :2] > 0.5).all()
     assert (before[:, 2:] < 0.5).all()
-    timid = dataclasses.replace(examples.detections, objectness=examples.detections.objectness / 4)
+    is_empty = np.arange(len(examples.detections))[:, None] % 3 > 0  # Most photos show nothing, and have no say.
+    timid = dataclasses.replace(examples.detections, objectness=np.where(is_empty, 0.01, 0.25).repeat(4, 1))
     matcher.measure(timid, examples.photo_sizes)
     batch.scenes.objectness.div_(4)
     assert torch.allclose(fit.model(batch).judgements.is_real, before)

@@ -51,6 +51,11 @@ def _without_unfound_phrases(rows: Expressions) -> Expressions:
     return replace(rows, tokens=tokens, subject_spans=spans)
 
 
+def words_of(cache: Cache, rows: Expressions) -> list[str]:
+    """List the distinct words of these rows' phrases."""
+    return cache.words.words[np.setdiff1d(rows.tokens, PADDING)].tolist()
+
+
 def _without_leaks(cache: Cache, rows: Expressions, all_splits: Expressions) -> Expressions:
     """Leave out train rows whose photo is in another data set's val or test split.
 

@@ -76,9 +76,11 @@ class Matcher(nn.Module):
 
     def measure(self, detections: Anchors, photo_sizes: np.ndarray) -> None:
         """Note what a photo's best anchor is typically like, since detectors and their things differ in scale."""
-        best_xyxy = detections.boxes_xyxy[:, 0]
-        self.typical_objectness.fill_(np.median(detections.objectness.max(1)).clip(min=1e-6).item())
-        self.typical_area.fill_(np.median(((best_xyxy[:, 2:] - best_xyxy[:, :2]) / photo_sizes).prod(1)).item())
+        objectness = detections.objectness.max(1).astype(np.float32)
+        typical = np.quantile(objectness, 0.95)  # not the median, as most photos may show none of the things
+        sides = (detections.boxes_xyxy[:, 0, 2:] - detections.boxes_xyxy[:, 0, :2]) / photo_sizes
+        self.typical_objectness.fill_(max(float(typical), 1e-6))
+        self.typical_area.fill_(float(np.median(sides.prod(1)[objectness >= typical / 2])))
 
     def forward(
         self, states: Tensor, sentences: Tensor, phrases: Phrases, anchors: Tensor, scenes: SceneFeatures

@@ -40,15 +40,14 @@ def answer(scores: Tensor, judged: Judgements, batch: Batch) -> Answers:
     boxes_xyxy, counts = batch.scenes.boxes_xyxy[own], judged.counts.argmax(1, keepdim=True)
     is_target = judged.holds_within(own).sigmoid() * judged.is_real[own]
     presence = _leniently(_evidence((scores.softmax(1) * is_target).sum(1, keepdim=True), judged, batch))
-    probabilities = presence * choice
-
-    one = torch.zeros_like(choice).scatter(1, scores.argmax(1, keepdim=True), probabilities.amax(1, keepdim=True))
-    # "Two zebras on the left" are the two that are most readily chosen, among those of which it may be true.
-    places = _places(choice * (is_target > EVEN_EVIDENCE), boxes_xyxy)
-    counted = presence * is_target.clamp(min=EVEN_EVIDENCE).sqrt() * (places < counts)
     # "Every dog" gives no number to go by, so each box must be likely on its own.
-    every = _distinct(is_target * (is_target > 0.5), boxes_xyxy)
     presence = torch.where(counts == ALL, is_target.amax(1, keepdim=True), presence)
+    every = _distinct(is_target * (is_target > 0.5), boxes_xyxy)
+    # "Two zebras on the left" are the two that are most readily chosen, among those of which it may be true.
+    is_counted = _places(choice * (is_target > EVEN_EVIDENCE), boxes_xyxy) < counts
+    counted = torch.minimum(presence, _leniently(is_target)) * is_counted
+    probabilities = presence * choice
+    one = torch.zeros_like(choice).scatter(1, scores.argmax(1, keepdim=True), probabilities.amax(1, keepdim=True))
     several = torch.where(counts == ALL, every, counted)
     match_scores = torch.where((counts != 1) & several.any(1, keepdim=True), several, one) * (presence > 0.5)
     return Answers(_with_best_among(probabilities, match_scores), match_scores, presence[:, 0])

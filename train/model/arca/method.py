@@ -9,8 +9,9 @@ import torch
 from arca.cache import ArcaError, Cache
 from arca.cache.boxes import hits
 from arca.cache.settings import FeatureSettings
-from arca.cache.tables import PADDING, Expressions
+from arca.cache.tables import Expressions
 from arca.train.data.examples import EncodedRows, InputWidths
+from arca.train.data.rows import words_of
 from arca.train.extensions import Extension
 from arca.train.model.arca.batches import AnchorExamples, Targets
 from arca.train.model.arca.head import Arca
@@ -28,7 +29,7 @@ class ArcaMethod(Method):
             raise ArcaError("ARCA learns without boxes. --labels goes with --recipe plaed or plaed-paper.")
 
     def vocabulary(self, cache: Cache, rows: Expressions) -> list[str]:
-        return cache.words.words[np.setdiff1d(rows.tokens, PADDING)].tolist() if self.recipe.train_words else []
+        return words_of(cache, rows) if self.recipe.train_words else []
 
     def supervision(self, cache: Cache, rows: Expressions, labels: Path | None) -> Supervision:
         """Tell which phrases are said to fit nothing. No box is told, unless `box_budget` draws some rows."""
