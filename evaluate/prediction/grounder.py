@@ -31,6 +31,7 @@ from arca.train.model.interface import ground
 from arca.train.runs import Run
 
 PHOTOS_AT_ONCE = 8  # for each worker. The head takes hardly longer for them than for one
+BATCH_BYTES = 2**24  # of files or frames, as several batches wait for each worker
 Kept = TypeVar("Kept")
 Held = Snapshot | EncodedPhoto | UnreadablePhotoError
 
@@ -113,7 +114,12 @@ class Grounder:
             answers = iter(self._ground(readable, encoded_phrases) if readable else ())
             return [function(each, next(answers)) if isinstance(each, EncodedPhoto) else each for each in outcomes]
 
-        return map_in_batches(work, map(self._hold, photos), self._batch_size(photos), self._for_many)
+        size = self._batch_size(photos)
+
+        def is_full(batch: list[Held]) -> bool:
+            return len(batch) == size or sum(each.nbytes for each in batch if isinstance(each, Snapshot)) > BATCH_BYTES
+
+        return map_in_batches(work, map(self._hold, photos), self._for_many, is_full)
 
     def encode(self, photo: Photo) -> EncodedPhoto:
         """Run the frozen vision models on a photo, which is the slow part of a call.

@@ -63,7 +63,7 @@ def outline_in_cache(
         image, size = load_unchanged(photos, photo, folder), tuple(photos.sizes[photo].tolist())
         return outline_compressed(sam, image, size, boxes_of[photo])
 
-    outlined = map_in_batches(lambda some: list(map(outline_photo, some)), boxes_of, 1, Cores.for_many_photos())
+    outlined = map_in_batches(lambda some: list(map(outline_photo, some)), boxes_of, Cores.for_many_photos())
     with closing(outlined):
         masks = dict(zip(boxes_of, tqdm(outlined, "masks", len(boxes_of), unit="photo"), strict=True))
     return [masks[photo][bbox] for photo, bbox in zip(photo_of_row.tolist(), boxes_xywh, strict=True)]

@@ -78,6 +78,10 @@ class Snapshot(NamedTuple):
         with reading(name):
             return cls(name, _whole(photo))
 
+    @property
+    def nbytes(self) -> int:
+        return len(self.content) if isinstance(self.content, bytes) else 3 * self.content.width * self.content.height
+
     def photo_id(self) -> str:
         content = self.content
         return digest([content] if isinstance(content, bytes) else [str(content.size), content.tobytes()])

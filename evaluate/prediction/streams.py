@@ -12,9 +12,12 @@ Result = TypeVar("Result")
 
 
 def map_in_batches(
-    work: Callable[[list[Item]], list[Result]], items: Iterable[Item], size: int, cores: Cores
+    work: Callable[[list[Item]], list[Result]],
+    items: Iterable[Item],
+    cores: Cores,
+    is_full: Callable[[list[Item]], bool] = bool,
 ) -> Generator[Result]:
-    """Yield each item's result, in order, reading only a few batches ahead.
+    """Yield each item's result, in order, reading only a few batches ahead. By default a batch is one item.
 
     If the items' source fails, its error comes after the results of all that it gave before.
     """
@@ -25,7 +28,7 @@ def map_in_batches(
         try:
             for item in items:
                 batch.append(item)
-                if len(batch) == size:
+                if is_full(batch):
                     yield batch
                     batch = []
         except Exception as error:

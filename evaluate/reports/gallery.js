@@ -39,10 +39,11 @@ function link(from, to) {
   return to && element("line", { class: "related", x1: middle(from, 0), y1: middle(from, 1), x2: middle(to, 0), y2: middle(to, 1) });
 }
 
-function notes({ matches, presence, verdict }, truth) {
+function notes({ matches, presence, verdict }, truth, isMatch) {
   const scores = matches.map((match) => match[4].toFixed(2)).join(", ");
+  const judged = truth?.length === 1 && !isMatch ? "Best guess: " : "";
   return [
-    verdict !== UNSCORED && verdicts[verdict],
+    verdict !== UNSCORED && judged + verdicts[verdict],
     truth?.length === 0 && "no target",
     ["not found", `score ${scores}`][matches.length] ?? `scores ${scores}`,
     presence !== null && `presence ${presence.toFixed(2)}`,
@@ -52,7 +53,7 @@ function notes({ matches, presence, verdict }, truth) {
 function picture(row, answer, run) {
   const [, width, height] = photos[row.photo], href = document.getElementById(`photo-${row.photo}`).textContent;
   const isMatch = answer.matches.map(corners).includes(corners(answer.box)), related = isMatch && answer.related;
-  const caption = [runs.length > 1 && runs[run], ...notes(answer, row.truth)].filter(Boolean).join(" · ");
+  const caption = [runs.length > 1 && runs[run], ...notes(answer, row.truth, isMatch)].filter(Boolean).join(" · ");
   return element("div", {},
     element("svg", { viewBox: `0 0 ${width} ${height}` },
       element("image", { href, width, height, preserveAspectRatio: "none" }),

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import threading
 from io import BytesIO, StringIO
 from itertools import count, islice
 
@@ -123,6 +124,18 @@ def test_an_endless_source_that_reuses_its_buffer_is_read_lazily(grounder, kind,
     answers.close()
     assert found == [grounder(noise_photo(number).convert(mode), "left dog").bbox for number in range(8)]
     assert len(read) < 50
+
+
+def test_two_cores_work_at_once_and_give_the_same(run, grounder, monkeypatch):
+    frames = [noise_photo(number) for number in range(4)]
+    expected, meeting = list(map(boxes_of, grounder(frames, PHRASES))), threading.Barrier(2, timeout=60)
+    monkeypatch.setattr("arca.extract.runtime.machine.count_cores", lambda: 2)
+
+    def with_another_worker(photo, groundings):
+        meeting.wait()
+        return boxes_of(groundings)
+
+    assert list(Grounder(run, many_photos=True).map(with_another_worker, frames, PHRASES)) == expected
 
 
 def test_an_error_comes_in_its_place(grounder, photos):

@@ -3,6 +3,7 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 from arca.cache import ArcaError
@@ -36,6 +37,10 @@ def test_labels_scores_and_predictions_agree_even_from_an_export(arca, project, 
         found = grounder(project.photos / row.image, row.text)
         assert found.bbox == pytest.approx(row.bbox, abs=0.5)
         assert found.score == pytest.approx(row.score, abs=0.01)
+    photos, phrases = [project.photos / "0.png", project.photos / "1.png"], ["left dog", "a cup", "Left dog!"]
+    one_by_one = [[each.bbox for each in grounder(photo, phrases)] for photo in photos]
+    in_batches = [[each.bbox for each in found] for found in grounder(photos * 8, phrases)]
+    np.testing.assert_allclose(in_batches, one_by_one * 8, atol=0.5)
     result = arca(
         "predict",
         exported,
