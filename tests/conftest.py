@@ -2,10 +2,12 @@ import os
 from importlib.util import find_spec
 
 import pytest
+import torch
 from click.testing import CliRunner
 
 import scenes
 import tiny_models
+from arca.extract.runtime import devices
 from arca.pipeline import main
 from arca.train import fit
 from project import Project
@@ -28,6 +30,12 @@ def _graphs(tmp_path_factory):
 def in_pytorch(monkeypatch):
     """For a test with models or sizes of its own, each of which would take seconds to convert."""
     monkeypatch.setenv("ARCA_CPU_RUNTIME", "pytorch")
+
+
+@pytest.fixture
+def in_float32(monkeypatch):
+    """For long fits of tiny heads, which bfloat16 only slows. Other tests train in whatever the CPU does best."""
+    monkeypatch.setattr(devices, "fastest_dtype", lambda device: torch.float32)
 
 
 @pytest.fixture

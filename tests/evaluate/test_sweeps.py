@@ -165,6 +165,7 @@ def test_a_test_split_is_reported_but_never_ranks(tmp_path):
     assert (tmp_path / "sweep/splits.csv").read_text().startswith("dataset,split,mean,spread,photos_trained_on,")
 
 
+@pytest.mark.usefixtures("in_float32")
 def test_the_proxy_prefers_a_head_that_can_choose_within_a_photo(tmp_path):
     cache = rewritten(tmp_path / "cache", lambda number, row: {"bbox": None}, train=100, val=40)
     result = sweep(cache, out=tmp_path / "sweep", vary={"made_phrases": [0, 4]}, **QUICK | {"epochs": 15})
@@ -173,6 +174,7 @@ def test_the_proxy_prefers_a_head_that_can_choose_within_a_photo(tmp_path):
     assert made[0] > none[0] + 5
 
 
+@pytest.mark.usefixtures("in_float32")
 def test_without_boxes_or_splits_held_out_photos_rank_by_the_proxy(tmp_path):
     cache = rewritten(tmp_path / "cache", lambda number, row: {"bbox": None}, train=200, val=0)
     vary = {"learning_rate": [1e-9, 0.01]}

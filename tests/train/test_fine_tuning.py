@@ -51,6 +51,7 @@ def test_both_backbones_train_at_their_own_rate(project, expert, settings):
     assert moves(tune(project, "run", one_step)) == pytest.approx([1e-5, 1e-5], rel=0.05)  # Adam's first step
 
 
+@pytest.mark.usefixtures("in_float32")
 def test_it_memorises_a_few_photos(project):
     for number, row in enumerate(project.rows):
         row["bbox"] = [4 * (number % 5), 30 * (number % 2), 25 + 2 * number, 30]

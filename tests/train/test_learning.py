@@ -6,6 +6,8 @@ import scenes
 from arca.evaluate import score_splits
 from arca.train import fit
 
+pytestmark = pytest.mark.usefixtures("in_float32")
+
 # No anchor is told its place, and no phrase is made: only the relation encoder can learn what "left of" means.
 SETTINGS = {"width": 64, "prototypes": 8, "experts": ["colours"], "learning_rate": 1e-2, "epochs": 25}
 SETTINGS |= {

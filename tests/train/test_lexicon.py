@@ -17,6 +17,8 @@ from arca.train.made_phrases.lexicon import GroundedPhrases, learn_words
 from arca.train.recipes import RECIPES
 from arca.train.runs import WEIGHTS
 
+pytestmark = pytest.mark.usefixtures("in_float32")
+
 DOG, SPOTTED = scenes.KINDS.index("dog"), [0, 1]
 SETTINGS = {"width": 32, "made_phrases": 6, "epochs": 3}
 

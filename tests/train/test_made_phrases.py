@@ -16,6 +16,8 @@ from arca.train.made_phrases.wordings import Wording
 from arca.train.recipes import RECIPES
 from arca.train.runs import Run
 
+pytestmark = pytest.mark.usefixtures("in_float32")
+
 
 def retold(whole, text):
     return [

@@ -41,6 +41,7 @@ def without_boxes(path, some_scenes):
     return scenes.write_cache(path, bare, settings=scenes.GRID_SETTINGS)
 
 
+@pytest.mark.usefixtures("in_float32")
 def test_it_learns_to_box_the_thing_that_is_named(tmp_path):
     cache = scenes.write_cache(tmp_path / "cache", scenes.generate(train=500, val=50), settings=scenes.GRID_SETTINGS)
     run = fit_plaed(

@@ -11,6 +11,8 @@ from arca.train.model.methods import method_of
 from arca.train.recipes import ArcaRecipe
 from downloads import write_coco_photos, write_refer
 
+pytestmark = pytest.mark.usefixtures("in_float32")
+
 
 @pytest.fixture
 def cache(project):

@@ -20,6 +20,8 @@ from arca.train.made_phrases.claims import NOTHING, draw
 from arca.train.made_phrases.message import ALL
 from arca.train.recipes import RECIPES
 
+pytestmark = pytest.mark.usefixtures("in_float32")
+
 DOG, CUP = scenes.KINDS.index("dog"), scenes.KINDS.index("cup")
 ORDINALS = ["first", "second", "third", "fourth"]
 UNCUT = scenes.SETTINGS.model_copy(update={"text": scenes.SETTINGS.text.model_copy(update={"max_tokens": 0})})
