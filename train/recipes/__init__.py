@@ -37,6 +37,7 @@ DEFAULT = ArcaRecipe(
     cosine_scale=30,
     prior=True,
     inference_top_k=100,
+    relation_share=0.2,
     contrast="bag",
     joint_contrast=True,
     known_anchor_weight=30,

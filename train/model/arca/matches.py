@@ -18,10 +18,10 @@ from arca.train.model.arca.matcher import Judgements
 # Made phrases are often true of several things, and teach the head to hedge. People take care to be understood.
 TEMPERATURE = 0.7
 # People say much that the frozen models cannot see, so little evidence makes a thing as likely there as not.
-EVEN_EVIDENCE, STEEPNESS = 0.15, 1.25
+EVEN_EVIDENCE, STEEPNESS = 0.16, 1.25
 UNKNOWN_EVIDENCE = 0.28  # towards which a phrase is drawn, up to halfway, if it names none of the detector's classes
 GLIMPSED = 0.2  # a landmark counts as there from this chance of being real. It is often small or half hidden
-LANDMARK_MISSED, LANDMARK_POWER = 0.02, 0.4
+LANDMARK_MISSED, LANDMARK_POWER = 0.02, 0.25
 LEAST_JOINT = -1.5  # a logit. A wrong split costs little, as its parts mostly find the same thing
 SAME_THING = 0.5  # an IoU
 
