@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -38,6 +39,19 @@ def run(*command) -> Finished:
 
 def arca(*arguments) -> Finished:
     return run(ARCA, *arguments)
+
+
+def without_phrases(cache, images, work):
+    """Make a cache of another's train photos alone, in the folder `work`."""
+    photos, bare = work / "train-photos", work / "bare-cache"
+    if not bare.exists():
+        for name in cache.photos_of(cache.select(["train"]))[0].names.tolist():
+            (photos / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(images / name, photos / name)
+        # A copy without its expressions spares computing the features again.
+        cache.manifest.model_copy(update={"contents": None}).write(shutil.copytree(cache.path, bare))
+    arca("extract-features", "--images", photos, "--out", bare)
+    return bare
 
 
 def first_steps(cache, seconds, *flags, **process_options):

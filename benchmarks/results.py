@@ -15,7 +15,7 @@ from arca.cache.boxes import hits
 from arca.evaluate.evaluator import Evaluator
 from arca.train.model.interface import ground
 from arca.train.runs import Run
-from commands import arca
+from commands import arca, without_phrases
 from data import extract, parser
 from probes import write_probes
 
@@ -89,14 +89,7 @@ class Results:
         return {" ".join(map("=".join, row["changes"].items())): row for row in rows}
 
     def from_photos_alone(self):
-        photos, bare = self.options.work / "train-photos", self.options.work / "bare-cache"
-        if not bare.exists():
-            for name in self.cache.photos_of(self.cache.select(["train"]))[0].names.tolist():
-                (photos / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(self.options.images / name, photos / name)
-            # A copy without its expressions spares computing the features again.
-            self.cache.manifest.model_copy(update={"contents": None}).write(shutil.copytree(self.cache.path, bare))
-        arca("extract-features", "--images", photos, "--out", bare)
+        bare = without_phrases(self.cache, self.options.images, self.options.work)
         runs = [self.options.work / f"bare-run-{seed}" for seed in range(SEEDS)]
         for seed, run in enumerate(runs):
             arca("fit", bare, "--out", run, "--seed", seed, "--device", self.options.device)

@@ -59,3 +59,11 @@ def overlaps(predicted_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:
 def hits(predicted_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:
     """Tell whether each box is right, which takes an IoU above 0.5. Exactly 0.5 is a miss."""
     return overlaps(predicted_xyxy, true_xyxy) > IOU_THRESHOLD
+
+
+def covered(anchors_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:
+    """Tell for each row whether any of its [B, K, 4] anchors is right.
+
+    The mean is recall@K, the best accuracy possible.
+    """
+    return np.asarray(hits(anchors_xyxy, true_xyxy[:, None]).any(1))

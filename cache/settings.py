@@ -4,6 +4,8 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any, Literal, Self
 
+from pydantic import Field
+
 from arca.cache.errors import unknown
 from arca.cache.files import digest
 from arca.cache.records import Record, differences
@@ -42,6 +44,11 @@ class DetectorSettings(VisionSettings):
     area_weight: float  # candidates rank by objectness x area ** this
     classes: tuple[str, ...]
 
+    @property
+    def example_boxes(self) -> int:
+        """How many of the user's boxes the detector was learned from."""
+        return 0
+
 
 class ExpertSettings(VisionSettings):
     """The settings of an expert, which is a frozen vision model that describes each anchor."""
@@ -56,6 +63,42 @@ class ExpertSettings(VisionSettings):
 
 class SegmenterSettings(VisionSettings):
     """The settings of the segmenter, which outlines the thing in a box. It squeezes photos to a square of `size`."""
+
+
+class ExamplePhoto(Record):
+    """A photo that has example boxes. A score on it, or on a near-duplicate, is flattered."""
+
+    id: str
+    fingerprint: str  # in hexadecimal
+
+
+class Examples(Record):
+    """The example boxes that a detector was learned from."""
+
+    sha256: str  # of the boxes, their classes and their photos' bytes
+    boxes: dict[str, int]  # how many each class has
+    photos: tuple[ExamplePhoto, ...]
+
+
+class ExampleDetectorSettings(DetectorSettings):
+    """The settings of a detector that was learned from examples. The model that they name is its DINOv2."""
+
+    examples: Examples
+    segmenter: SegmenterSettings
+    crop_size: int = 0
+    heads: str = Field("", repr=False)  # the learned weights, as text
+
+    @property
+    def example_boxes(self) -> int:
+        return sum(self.examples.boxes.values())
+
+    def identity(self) -> dict[str, Any]:
+        """Return the fields that decide the features' values.
+
+        The heads and the crops' size follow from the rest, but for rounding, which differs between machines.
+        """
+        own = {key: value for key, value in super().identity().items() if key not in ("heads", "crop_size")}
+        return own | {"examples": self.examples.sha256, "segmenter": self.segmenter.identity()}
 
 
 class TextSettings(ModelSettings):
@@ -83,7 +126,7 @@ class TextSettings(ModelSettings):
 class FeatureSettings(Record):
     """The settings of all frozen models of a cache or a run."""
 
-    detector: DetectorSettings
+    detector: ExampleDetectorSettings | DetectorSettings
     experts: tuple[ExpertSettings, ...]
     text: TextSettings
     # Whoever changes how photos are decoded or resized, or how colours are named, changes this.
@@ -108,6 +151,15 @@ class FeatureSettings(Record):
         keys = {expert.key for expert in self.experts}
         return [expert for expert in wanted.experts if expert.key not in keys]
 
+    def models(self) -> list[ModelSettings]:
+        """List all the frozen models."""
+        parts = [self.detector.segmenter] if isinstance(self.detector, ExampleDetectorSettings) else []
+        return [self.detector, *parts, *self.experts, self.text]
+
+    def summary(self) -> dict[str, Any]:
+        """Dump the settings as JSON for people to read, which leaves out the bulk of a detector from examples."""
+        return self.model_dump(mode="json", exclude={"detector": {"heads": True, "examples": {"photos"}}})
+
     def with_experts(self, experts: Iterable[ExpertSettings]) -> Self:
         return self.model_copy(update={"experts": tuple(experts)})
 
@@ -118,7 +170,8 @@ class FeatureSettings(Record):
         """Copy the settings, with the path or hub id that `source` gives for each model."""
 
         def moved(model: ModelSettings) -> ModelSettings:
-            return model.model_copy(update={"source": source(model)})
+            parts = {"segmenter": moved(model.segmenter)} if isinstance(model, ExampleDetectorSettings) else {}
+            return model.model_copy(update={"source": source(model), **parts})
 
         experts = tuple(map(moved, self.experts))
         return self.model_copy(update={"detector": moved(self.detector), "experts": experts, "text": moved(self.text)})

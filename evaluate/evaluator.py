@@ -9,12 +9,13 @@ import numpy as np
 import torch
 
 from arca.cache import ArcaError, Cache
+from arca.cache.boxes import covered
 from arca.cache.files import PathLike
 from arca.cache.ragged import Ragged
 from arca.cache.reader import select
 from arca.cache.tables import TRAIN, VAL, Expressions
 from arca.evaluate.scoring.caveats import warn_of_unchanged
-from arca.evaluate.scoring.metrics import Comparison, covered
+from arca.evaluate.scoring.metrics import Comparison
 from arca.extract.annotations.matching import Answers
 from arca.train.data.examples import EncodedRows, Examples
 from arca.train.data.rows import val_rows

@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from arca.cache import Cache
+from arca.cache.boxes import covered
 from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike, is_url
 from arca.cache.manifest import Manifest
 from arca.cache.settings import ANCHORS
 from arca.cache.shards import ShardFolder
 from arca.cache.tables import strings
-from arca.evaluate.scoring.metrics import covered, percent
+from arca.evaluate.scoring.metrics import percent
 from arca.extract.annotations import read_annotations
 from arca.extract.annotations.recognition import NoDatasetError, files_at
 from arca.extract.text.tokens import warn_of_cuts
@@ -57,7 +58,7 @@ def _describe_cache(path: PathLike, verify: bool) -> dict[str, Any]:
         "unreadable_photos": list(manifest.contents.unreadable_photos) if manifest.contents else [],
         "earlier_experts": [expert.name for expert in manifest.earlier_experts],
         "earlier_words": [each.settings.model_dump(mode="json") for each in manifest.text_shards()[1:]],
-        "features": manifest.settings.model_dump(mode="json"),
+        "features": manifest.settings.summary(),
         "splits": _cached_splits(Cache(path)) if manifest.contents else {},
     }
 
@@ -118,4 +119,4 @@ def _describe_run(path: Path, verify: bool) -> dict[str, Any]:
             verify_models(run.models())
     status = {"kind": "run", "finished": run.finished, "verified": verify, "max_words": run.record.max_words or None}
     record = run.record.model_dump(mode="json", exclude={"vocabulary", "train_phrase_words", "widths"})
-    return status | record | {"metrics": run.metrics()}
+    return status | record | {"features": run.record.features.summary(), "metrics": run.metrics()}

@@ -73,6 +73,8 @@ def _print_exposure(scores: Mapping[str, Any]) -> None:
             _print_line(f"{split}: {unreadable:,} phrases on photos that could not be decoded count as misses.")
     if boxes := scores["boxes_trained_on"]:
         _print_line(f"Not weakly supervised: the run was trained on {boxes:,} annotated boxes.")
+    if boxes := scores["example_boxes"]:
+        _print_line(f"The run's detector was learned from {boxes:,} example boxes.")
 
 
 def print_predictions(predictions: Sequence[Mapping[str, Any]]) -> None:
@@ -123,7 +125,11 @@ def print_inspection(found: Mapping[str, Any]) -> None:
     facts = {key: value for key, value in found.items() if key not in nested}
     if features := found.get("features"):
         experts = [("expert", expert) for expert in features["experts"]]
-        for role, model in [("detector", features["detector"]), *experts, ("words", features["text"])]:
+        detector = dict(features["detector"])
+        segmenters = [("segmenter", detector.pop("segmenter"))] if "segmenter" in detector else []
+        if "examples" in detector:
+            detector["examples"] = f"{sum(detector['examples']['boxes'].values()):,} boxes"
+        for role, model in [("detector", detector), *segmenters, *experts, ("words", features["text"])]:
             facts[f"{role} {model['name']}"] = _as_assignments(model, hidden={"name", "family", "classes"})
     for number, model in enumerate(found.get("earlier_words", ()), 1):
         facts[f"earlier words {number}: {model['name']}"] = _as_assignments(model, hidden={"name", "family"})

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -13,9 +14,11 @@ from arca.cache.folders import folder_at
 from arca.cache.formats import shard_format
 from arca.cache.reader import Cache
 from arca.cache.settings import TextSettings
-from arca.cache.tables import Expressions, Photos, subject_mask
+from arca.cache.tables import Expressions, Photos
 from arca.cache.writer import CacheWriter, existing_manifest
+from arca.extract.advice import advise
 from arca.extract.annotations.true_boxes import align_boxes
+from arca.extract.examples.settings import settings_from_examples
 from arca.extract.gathering import (
     CachedRows,
     describe_replacement,
@@ -33,15 +36,10 @@ from arca.extract.runtime.ranks import Ranks, collective
 from arca.extract.text.earlier import tabulate_all
 from arca.extract.text.languages import foreign_files
 from arca.extract.text.spans import WHOLE
-from arca.extract.text.tokens import split_words, warn_of_cuts
+from arca.extract.text.tokens import warn_of_cuts
 from arca.extract.text.vectors import ENGLISH, MULTILINGUAL, is_multilingual
-from arca.extract.text.vocabulary import nouns
 
 logger = logging.getLogger(__name__)
-
-
-FEW_SUBJECTS = 0.25  # below this share of known subjects, the detector may not suit the phrases
-CONFIDENT, MANY_PHOTOS = 0.7, 0.5  # an objectness, and a share of the photos
 
 
 @collective
@@ -51,10 +49,12 @@ def extract_features(
     images: PathLike,
     out: PathLike,
     val: PathLike | None = None,
+    examples: PathLike | None = None,
     preset: str | None = None,
     store: str | None = None,
     detector: str | None = None,
     detector_weights: PathLike | None = None,
+    segmenter: str | None = None,
     experts: Sequence[str] | None = None,
     words: str | None = None,
     spans: str | None = None,
@@ -70,6 +70,7 @@ def extract_features(
     """Make `out` a cache of exactly these files' expressions, computing only the features that it lacks.
 
     `val` is a file of corrected predictions, whose rows become the val split and whose boxes count as annotated.
+    `examples` is a file, a folder or an archive with a few boxes of each class, from which the detector is learned.
     Without a `preset`, a cache goes on with its own settings, and a new one gets the default's, or the multilingual
     one's if a file is plainly not in English. Each keyword from `detector` to `quantisation` replaces one of the
     preset's choices. Returns the cache's path or URL.
@@ -80,7 +81,8 @@ def extract_features(
     if not ranks.leads:
         follow(folder, images, device, ranks)
         return folder.path
-    models = {"detector": detector, "detector_weights": detector_weights, "experts": experts, "words": words}
+    models: dict[str, Any] = {"detector": detector, "detector_weights": detector_weights, "segmenter": segmenter}
+    models |= {"experts": experts, "words": words}
     work = {"size": size, "expert_size": expert_size, "quantisation": quantisation}
     selection = {"top_k": top_k, "area_weight": area_weight, "spans": spans, "max_words": max_words}
     manifest = existing_manifest(folder)
@@ -108,7 +110,10 @@ def extract_features(
     stamps = stamp_photos(rows, images)
     names = list(stamps)
 
-    settings = own.settings if own and not changes else chosen.settings(manifest)
+    if examples:
+        settings = settings_from_examples(Path(examples), images, chosen, changes, manifest, device)
+    else:
+        settings = own.settings if own and not changes else chosen.settings(manifest)
     require_effect(settings, expert_size, quantisation)
     with CacheWriter.open(folder, settings, store) as writer, naming_all_missing(writer.settings):
         if foreign:
@@ -167,34 +172,3 @@ def _without_unreadable(
     photos = photos.take(np.array([name not in numbers for name in photos.names.tolist()]))
     numbers |= {name: number for number, name in enumerate(photos.names.tolist())}
     return replace(rows, photos=np.array([numbers[name] for name in names], np.int32)[rows.photos]), photos
-
-
-def advise(cache: Cache) -> None:
-    """Warn if the detector does not seem to suit the data. This needs no true boxes."""
-    detector = cache.settings.detector
-    share = subjects_known(cache)
-    if share is not None and share < FEW_SUBJECTS:
-        logger.warning(
-            f"Only {share:.0%} of the phrases' subjects name one of {detector.name}'s classes, so it may not propose "
-            "what they refer to. --detector owlv2 needs no classes."
-        )
-    crowded = np.mean(cache.stored_anchors(cache.photos.ids).objectness.min(1) > CONFIDENT)
-    if crowded > MANY_PHOTOS:
-        logger.warning(
-            f"In {crowded:.0%} of the photos even the last of the {detector.top_k} anchors is a confident detection, "
-            "so objects are being left out. Try a larger --top-k."
-        )
-
-
-def subjects_known(cache: Cache) -> float | None:
-    """Return the share of phrases whose subject has a word from one of the detector's class names.
-
-    It is None if the detector has no classes, or the phrases have no English subjects.
-    """
-    rows, classes = cache.expressions, cache.settings.detector.classes
-    if not classes or cache.settings.text.spans == WHOLE or not rows.has_phrase.any():
-        return None
-    names = set(split_words(" ".join(noun for name in classes for noun in nouns(name)))) - {"or"}
-    names = {name + ending for name in names if len(name) > 1 for ending in ("", "s", "es")}
-    is_name = np.array([word in names for word in cache.words.words.tolist()])
-    return float(np.mean((is_name[rows.tokens] & subject_mask(rows.subject_spans, rows.tokens.shape[1])).any(1)))

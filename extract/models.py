@@ -7,6 +7,7 @@ from pathlib import Path
 
 from arca.cache.settings import (
     DetectorSettings,
+    ExampleDetectorSettings,
     ExpertSettings,
     FeatureSettings,
     ModelSettings,
@@ -19,6 +20,7 @@ from arca.extract.text import vectors
 
 REGISTRIES = {
     DetectorSettings: detectors.REGISTRY,
+    ExampleDetectorSettings: experts.REGISTRY,
     ExpertSettings: experts.REGISTRY,
     SegmenterSettings: segmenter.REGISTRY,
     TextSettings: vectors.REGISTRY,
@@ -34,13 +36,13 @@ def naming_all_missing(features: FeatureSettings) -> Iterator[None]:
     try:
         yield
     except MissingModelError:
-        find_all(partial(_files_of, model) for model in (features.detector, *features.experts, features.text))
+        find_all(partial(_files_of, model) for model in features.models())
         raise
 
 
 def verify_models(features: FeatureSettings) -> None:
     """Check the models' files against their digests. A user's own model is checked only if it is registered."""
-    for model in (features.detector, *features.experts, features.text):
+    for model in features.models():
         registry = REGISTRIES[type(model)]
         if model.family in registry.families:
             registry.verified_path(model)

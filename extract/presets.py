@@ -10,8 +10,18 @@ from pydantic import Field, ValidationError
 from arca.cache.errors import ArcaError, explain, unknown
 from arca.cache.manifest import Manifest
 from arca.cache.records import Record
-from arca.cache.settings import ExpertSettings, FeatureSettings, ModelSettings, Quantisation, TextSettings, WordVectors
-from arca.extract.detectors import YOLO, describe_detector
+from arca.cache.settings import (
+    DetectorSettings,
+    ExampleDetectorSettings,
+    Examples,
+    ExpertSettings,
+    FeatureSettings,
+    ModelSettings,
+    Quantisation,
+    TextSettings,
+    WordVectors,
+)
+from arca.extract.detectors import YOLO, describe_detector, describe_example_detector
 from arca.extract.experts import BACKBONE, DETR_PARTS, describe_expert
 from arca.extract.photos.decoding import DECODED_SIDE
 from arca.extract.sources import CONFIG, find_all
@@ -27,6 +37,8 @@ class Preset(Record):
 
     detector: str
     detector_weights: Path | None = None
+    examples: Examples | None = None  # With these, the detector is a DINOv2, on top of which one is learned.
+    segmenter: str | None = None  # for that detector
     size: int | None = Field(None, ge=32, le=4096)  # by default, the detector's own
     top_k: int = Field(17, ge=2)
     area_weight: float | None = Field(None, ge=0, le=1)  # by default, 0
@@ -51,6 +63,8 @@ class Preset(Record):
         return cls(
             detector=YOLO if is_yolo else detector.source,
             detector_weights=Path(detector.source) if is_yolo else None,
+            examples=detector.examples if isinstance(detector, ExampleDetectorSettings) else None,
+            segmenter=detector.segmenter.source if isinstance(detector, ExampleDetectorSettings) else None,
             size=detector.size,
             top_k=detector.top_k,
             area_weight=detector.area_weight,
@@ -100,7 +114,7 @@ class Preset(Record):
         spans, detector, words, *experts = find_all(
             [
                 partial(describe_spans, self.spans),
-                partial(describe_detector, self.detector, self.detector_weights, self.size, self.top_k, known[0]),
+                partial(self._describe_detector, known[0]),
                 partial(describe_words, self.words, known[1]),
                 *(partial(describe_expert, name, known[2]) for name in self.experts),
             ]
@@ -120,6 +134,15 @@ class Preset(Record):
             experts=tuple(self._expert(expert, detector.size) for expert in experts),
             text=TextSettings(**_model(words), max_tokens=self.max_words, spans=spans, **reading),
         )
+
+    def _describe_detector(self, cached: DetectorSettings | None) -> DetectorSettings:
+        if self.examples and self.detector_weights:
+            raise ArcaError("--detector-weights does not go with --examples, whose detector is built on a DINOv2.")
+        if self.examples:
+            return describe_example_detector(self.examples, self.detector, self.segmenter, self.top_k, cached)
+        if self.segmenter:
+            raise ArcaError("--segmenter goes with --examples. No other detector has one.")
+        return describe_detector(self.detector, self.detector_weights, self.size, self.top_k, cached)
 
     def _expert(self, model: ModelSettings, detector_size: int) -> ExpertSettings:
         """Return an expert's settings: those that it is already stored with, or else this preset's."""

@@ -75,23 +75,29 @@ class Sam(Network):
         return masks
 
     @torch.inference_mode()
-    def decode(self, encoding: Encoding, boxes_xyxy: np.ndarray) -> tuple[Tensor, Tensor]:
-        """Answer [N, 4] boxes, given as fractions of the photo. N is at least 1.
+    def decode(self, encoding: Encoding, prompts: np.ndarray, alternatives: bool = False) -> tuple[Tensor, Tensor]:
+        """Answer [N, 4] xyxy boxes or [N, 2] points, given as fractions of the photo. N is at least 1.
 
         Returns the masks' [N, rows, columns] logits, which span the photo, and the [N] IoUs that SAM expects of them.
+        With `alternatives`, a second dimension holds three masks for each prompt, such as a part and the whole.
         """
-        prompts = torch.as_tensor(boxes_xyxy * self.side, dtype=torch.float32, device=self.positions.device)
-        logits, qualities = zip(*(self._decode(encoding, some) for some in prompts.split(PROMPTS_AT_ONCE)), strict=True)
-        return torch.cat(logits).float(), torch.cat(qualities).float()
+        in_pixels = torch.as_tensor(prompts * self.side, dtype=torch.float32, device=self.positions.device)
+        answers = [self._decode(encoding, some, alternatives) for some in in_pixels.split(PROMPTS_AT_ONCE)]
+        logits, qualities = (torch.cat(parts).squeeze(1).float() for parts in zip(*answers, strict=True))
+        return logits, qualities
 
-    def _decode(self, encoding: Encoding, boxes_xyxy: Tensor) -> tuple[Tensor, Tensor]:
+    def _decode(self, encoding: Encoding, prompts: Tensor, alternatives: bool) -> tuple[Tensor, Tensor]:
         *finer_maps, coarsest_map = encoding.maps
-        corners, no_mask = self.model.prompt_encoder(None, None, boxes_xyxy[None], None)
-        inputs = (each.to(coarsest_map.dtype) for each in (self.positions, corners, no_mask))
+        if prompts.shape[1] == 4:
+            tokens, no_mask = self.model.prompt_encoder(None, None, prompts[None], None)
+        else:
+            is_on_thing = prompts.new_ones(1, len(prompts), 1, dtype=torch.int)
+            tokens, no_mask = self.model.prompt_encoder(prompts[None, :, None], is_on_thing, None, None)
+        inputs = (each.to(coarsest_map.dtype) for each in (self.positions, tokens, no_mask))
         logits, qualities, *_ = self.model.mask_decoder(
-            coarsest_map, *inputs, multimask_output=False, high_resolution_features=finer_maps
+            coarsest_map, *inputs, multimask_output=alternatives, high_resolution_features=finer_maps
         )
-        return logits[0, :, 0], qualities[0, :, 0]
+        return logits[0], qualities[0]
 
 
 def _config_at(folder: Path, side: int) -> Sam2Config:

@@ -4,9 +4,10 @@
 >>> masks = sam.masks(sam.encode(photo), boxes_xyxy)
 """
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from arca.cache.settings import SegmenterSettings
+from arca.cache.settings import ModelSettings, SegmenterSettings
 from arca.extract.sources import Family, Registry
 
 if TYPE_CHECKING:
@@ -22,9 +23,11 @@ REGISTRY = Registry(
 )
 
 
-def describe_segmenter(name: str = DEFAULT_SEGMENTER, size: int = DEFAULT_SIZE) -> SegmenterSettings:
+def describe_segmenter(
+    name: str = DEFAULT_SEGMENTER, size: int = DEFAULT_SIZE, cached: Sequence[ModelSettings] = ()
+) -> SegmenterSettings:
     """Identify a SAM 2 by its short name, its Hub id or its folder, without loading it. `size` is a multiple of 32."""
-    return SegmenterSettings(**dict(REGISTRY.describe(name)), size=size)
+    return SegmenterSettings(**dict(REGISTRY.describe(name, cached)) | {"size": size})
 
 
 def load_segmenter(settings: SegmenterSettings, device: str | None = None) -> "Sam":

@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import sys
 from pathlib import Path
 from types import ModuleType
@@ -17,6 +18,7 @@ from arca.train.recipes import RECIPES, ArcaRecipe, PlaedRecipe, Recipe
 from documented import DOCS, ROOT, assert_same_shape, examples, first_column, text_of
 from downloads import write_coco_photos, write_refer, write_referit
 from matches import match_by_length
+from own_objects import Thing, write_voc
 from project import TINY_TUNING, noise_photo
 from scenes import SMALL, SMALL_PLAED
 
@@ -126,6 +128,20 @@ def test_from_nothing_to_a_prediction(arca, project, monkeypatch):
         result = arca(*command)
         assert result.exit_code == 0, result.stderr
     assert json.loads(result.stdout)[0]["text"] == "the referee"
+
+
+def test_from_examples_to_labels(arca, project, monkeypatch):
+    work_in(project, monkeypatch)
+    monkeypatch.setitem(experts.REGISTRY.aliases, "dinov2-small", str(project.models["dinov2"]))
+    things = [
+        Thing(f"{photo}.png", name, (x, 10, 30, 30)) for photo in (1, 3) for name, x in [("nut", 5), ("bolt", 50)]
+    ]
+    write_voc(Path("export"), things, size=(96, 64))
+    shutil.make_archive("examples", "zip", "export")
+    for command in commands("own-objects.md"):
+        result = arca(*command)
+        assert result.exit_code == 0, result.stderr
+    assert "the leftmost bolt" in Path("labels/data.yaml").read_text()
 
 
 @pytest.mark.parametrize("page", PYTHON_PAGES)

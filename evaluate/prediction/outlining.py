@@ -14,7 +14,7 @@ from tqdm import tqdm
 
 from arca.cache import ArcaError
 from arca.cache.boxes import xywh_to_xyxy
-from arca.cache.settings import SegmenterSettings
+from arca.cache.settings import ExampleDetectorSettings, SegmenterSettings
 from arca.cache.tables import Photos
 from arca.evaluate.prediction.masks import RunLengths, to_run_lengths
 from arca.evaluate.prediction.results import Box
@@ -31,9 +31,10 @@ SEGMENTER_FILE = "segmenter.json"  # in an export that has one
 
 
 def segmenter_of(run: Run) -> SegmenterSettings:
-    """Identify the segmenter that was exported with a run, or else the default one."""
+    """Identify the segmenter that was exported with a run, or else its detector's, or else the default one."""
     if not (path := run.path / SEGMENTER_FILE).is_file():
-        return describe_segmenter()
+        detector = run.models().detector
+        return detector.segmenter if isinstance(detector, ExampleDetectorSettings) else describe_segmenter()
     try:
         settings = SegmenterSettings.model_validate_json(path.read_bytes())
     except ValidationError as error:

@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 
 from arca.cache import ArcaError, Cache
-from arca.cache.settings import DetectorSettings
+from arca.cache.settings import DetectorSettings, ExampleDetectorSettings
 from arca.cache.tables import TRAIN, VAL, Expressions, Photos
 from arca.evaluate.scoring.metrics import describe_unchanged, percent
 from arca.extract.annotations.corrections import are_unchanged
 from arca.extract.coco import CLASSES, coco_class, coco_id
 from arca.extract.detectors import REFCLIP
-from arca.extract.photos.fingerprints import are_known, find_copies
+from arca.extract.photos.fingerprints import are_known, find_copies, with_examples
 from arca.train.runs import Run
 
 logger = logging.getLogger(__name__)
@@ -27,13 +27,15 @@ def exposure(cache: Cache, rows: Expressions, run: Run) -> dict[str, Any]:
     if not are_known(fingerprints).all():  # an older run has none, but the cache may have its photos
         in_cache = dict(zip(cache.photos.ids.tolist(), cache.photos.fingerprints, strict=True))
         fingerprints = np.stack(list(map(in_cache.get, trained_ids, fingerprints)))
+    if isinstance(detector := run.record.features.detector, ExampleDetectorSettings):
+        trained_ids, fingerprints = with_examples(trained_ids, fingerprints, detector.examples)
     is_same, is_near = find_copies(photos, trained_ids, fingerprints)
     all_compared = are_known(fingerprints).all() and are_known(photos.fingerprints).all()
     return {
         "photos": len(photos),
         "photos_trained_on": int((is_same | is_near).sum()),
         "near_duplicates": int(is_near.sum()) if all_compared or is_near.any() else None,
-        "detector_trained_on_photos": _detector_saw(run.record.features.detector, rows, photos),
+        "detector_trained_on_photos": _detector_saw(detector, rows, photos),
     }
 
 
@@ -43,7 +45,7 @@ def _detector_saw(detector: DetectorSettings, rows: Expressions, photos: Photos)
     It is known only of the RefCOCO sets' photos, which are all in COCO's train split.
     """
     is_refcoco = all(name.casefold().partition("-")[0] in REFCOCO for name in set(rows.datasets.tolist()))
-    if not is_refcoco or any(coco_id(name) is None for name in photos.names.tolist()):
+    if detector.example_boxes or not is_refcoco or any(coco_id(name) is None for name in photos.names.tolist()):
         return None
     if detector.family == REFCLIP:  # trained without their official val and test photos
         return False if set(rows.splits.tolist()) <= {"val", "test", "testA", "testB"} else None

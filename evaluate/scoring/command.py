@@ -63,7 +63,9 @@ def score_splits(
         summary["on_unreadable_photos"] = summary["expressions"] - int(readable.sum())
         predicted_xyxy = comparison.boxes_xyxy[readable]
         summary["unchanged"] = unchanged_share(loaded_cache, rows.take(readable), predicted_xyxy, loaded_run)
-    return {"splits": scores, "boxes_trained_on": loaded_run.record.boxes_trained_on}
+    record = loaded_run.record
+    boxes = {"boxes_trained_on": record.boxes_trained_on, "example_boxes": record.features.detector.example_boxes}
+    return {"splits": scores, **boxes}
 
 
 def score_predictions(

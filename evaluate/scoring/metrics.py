@@ -88,14 +88,6 @@ class Comparison(Answers):
         return scores
 
 
-def covered(anchors_xyxy: np.ndarray, true_xyxy: np.ndarray) -> np.ndarray:
-    """Tell for each row whether any of its [B, K, 4] anchors is right.
-
-    The mean is recall@K, the best accuracy possible.
-    """
-    return np.asarray(hits(anchors_xyxy, true_xyxy[:, None]).any(1))
-
-
 def pair_off(matches_xyxy: Ragged, targets_xyxy: Ragged) -> np.ndarray:
     """Tell for each row whether its matches and targets pair one to one with none left over, which is an F1 of 1.
 

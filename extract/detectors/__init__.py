@@ -1,13 +1,18 @@
 """Detectors propose the anchors. Each is a class with the `detect` method of `base.DetectorNetwork`, listed here."""
 
 import struct
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from arca.cache import ArcaError
-from arca.cache.settings import DetectorSettings, ModelSettings
+from arca.cache.settings import DetectorSettings, ExampleDetectorSettings, Examples, ModelSettings
+from arca.extract import experts
 from arca.extract.coco import CLASSES
-from arca.extract.sources import CONFIG, PREPROCESSOR, Registry, built_in, read_json, read_preprocessing
+from arca.extract.segmenter import DEFAULT_SEGMENTER, describe_segmenter
+from arca.extract.sources import CONFIG, PREPROCESSOR, Registry, built_in, find_all, read_json, read_preprocessing
 
 YOLO = "yolov3"  # has no folder on the Hub: people have one of two weight files
 DARKNET, REFCLIP = "yolov3-darknet", "yolov3-refclip"
@@ -18,6 +23,8 @@ YOLO_LINKS = (
     "The paper's weights are yolov3_coco.pth, linked from https://github.com/kingthreestones/RefCLIP. "
     "Darknet's yolov3.weights, from https://pjreddie.com/darknet/yolo, also serves."
 )
+
+NMS_IOU = 0.6
 
 DETR = built_in("arca.extract.detectors.detr:Detr", defaults={"size": 512})
 DETRS = ["detr", "conditional_detr", "dab-detr", "deformable_detr", "table-transformer", "yolos"]
@@ -50,9 +57,36 @@ def describe_detector(
         classes = cached.classes if cached and model is cached else _class_names(model)
         if model.family in REAL_TIME_DETRS:
             size = size or trained_side(read_preprocessing(REGISTRY.fetch(model.source, PREPROCESSOR)))
-    defaults = {"nms_iou": 0.6, "area_weight": 0.0, **REGISTRY.families[model.family].defaults}
+    defaults = {"nms_iou": NMS_IOU, "area_weight": 0.0, **REGISTRY.families[model.family].defaults}
     chosen = {"top_k": top_k, "classes": classes} | ({"size": size} if size else {})
     return DetectorSettings(**dict(model) | defaults | chosen)
+
+
+def describe_example_detector(
+    examples: Examples, backbone: str, segmenter: str | None, top_k: int, cached: DetectorSettings | None
+) -> ExampleDetectorSettings:
+    """Identify the models of a detector from examples. It has the heads of `cached`, if any; its size is left open."""
+    earlier = cached if isinstance(cached, ExampleDetectorSettings) else None
+    known = [earlier, earlier.segmenter] if earlier else []
+    searches: list[Callable[[], ModelSettings]] = [
+        partial(replace(experts.REGISTRY, role="detector").describe, backbone, known),
+        partial(describe_segmenter, segmenter or DEFAULT_SEGMENTER, cached=known),
+    ]
+    model, sam = find_all(searches)
+    if not model.family.startswith("dinov2"):
+        raise ArcaError(f"With --examples, --detector should be a DINOv2, and {backbone} is a '{model.family}' model.")
+    return ExampleDetectorSettings(
+        **model.model_dump(include={"source", "family", "weights_sha256"}),
+        **earlier.model_dump(include={"heads", "crop_size"}) if earlier else {},
+        name="examples",
+        size=0,
+        top_k=top_k,
+        nms_iou=NMS_IOU,
+        area_weight=0,
+        classes=tuple(examples.boxes),
+        examples=examples,
+        segmenter=sam,
+    )
 
 
 def trained_side(preprocessing: dict[str, Any]) -> int | None:

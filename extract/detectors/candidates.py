@@ -31,12 +31,18 @@ def top_k(candidates: Candidates, count: int, nms_iou: float, area_weight: float
         raise ArcaError(f"--top-k is {count}, but the detector proposes only {len(candidates.objectness)} boxes.")
     areas = (candidates.boxes_xyxy[:, 2:] - candidates.boxes_xyxy[:, :2]).clip(0, 1).prod(1)
     ranking = np.argsort(-candidates.objectness * areas**area_weight, kind="stable")
-    distinct, remaining = list[int](), ranking
-    while len(remaining) and len(distinct) < count:  # non-maximum suppression, which stops once it has enough
-        best, rest = remaining[0], remaining[1:]
-        with np.errstate(invalid="ignore"):  # two empty boxes have no IoU, and count as distinct
-            is_duplicate = iou(candidates.boxes_xyxy[rest], candidates.boxes_xyxy[best]) > nms_iou
-        distinct.append(best)
-        remaining = rest[~is_duplicate]
+    distinct = distinct_boxes(candidates.boxes_xyxy, ranking, count, nms_iou)
     chosen = np.concatenate([distinct, ranking[~np.isin(ranking, distinct)]])[:count]
     return Candidates(*(column[chosen] for column in candidates[:-1]))._replace(grid=candidates.grid)
+
+
+def distinct_boxes(boxes_xyxy: np.ndarray, ranking: np.ndarray, most: int, nms_iou: float) -> np.ndarray:
+    """Return the rows that non-maximum suppression keeps, in the order of `ranking`. It stops once it has enough."""
+    distinct, remaining = list[int](), ranking
+    while len(remaining) and len(distinct) < most:
+        best, rest = remaining[0], remaining[1:]
+        with np.errstate(invalid="ignore"):  # two empty boxes have no IoU, and count as distinct
+            is_duplicate = iou(boxes_xyxy[rest], boxes_xyxy[best]) > nms_iou
+        distinct.append(best)
+        remaining = rest[~is_duplicate]
+    return np.array(distinct, int)

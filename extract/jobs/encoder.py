@@ -10,10 +10,11 @@ from PIL import Image
 
 from arca.cache import ArcaError
 from arca.cache.boxes import fit_into_photo
-from arca.cache.settings import ANCHORS, ExpertSettings, FeatureSettings
+from arca.cache.settings import ANCHORS, DetectorSettings, ExampleDetectorSettings, ExpertSettings, FeatureSettings
 from arca.cache.tables import AnchorFeatures, Anchors, Grids, Photos
 from arca.extract import detectors, experts
 from arca.extract.detectors.candidates import Candidates, top_k
+from arca.extract.examples.detector import ExampleDetector
 from arca.extract.experts.pooling import pool_grids
 from arca.extract.photos.colours import colour_shares
 from arca.extract.runtime.loading import load_model
@@ -37,7 +38,7 @@ class PhotoEncoder:
         if any(expert.cells for expert in settings.experts):
             import_module("torch")  # which resamples grids; loaded by a worker, it would escape the limit on threads
         if any(ANCHORS in keys for keys in key_sets):
-            self.models[ANCHORS] = load_model(detectors.REGISTRY, settings.detector, device, cores)
+            self.models[ANCHORS] = _load_detector(settings.detector, device, cores)
         for expert in settings.experts:
             if any(expert.key in keys and not self._comes_with_anchors(expert, keys) for keys in key_sets):
                 self.models[expert.key] = load_model(experts.REGISTRY, expert, device, cores)
@@ -84,6 +85,12 @@ class PhotoEncoder:
         detector = self.settings.detector
         is_detector = all(getattr(expert, name) == getattr(detector, name) for name in SAME_PASS)
         return ANCHORS in keys and is_detector and expert.family == "detr"
+
+
+def _load_detector(settings: DetectorSettings, device: str, cores: Cores) -> Any:
+    if isinstance(settings, ExampleDetectorSettings):
+        return ExampleDetector.load(settings, device, cores)
+    return load_model(detectors.REGISTRY, settings, device, cores)
 
 
 def _anchors(best: Sequence[Candidates], photos: Photos, images: Sequence[Image.Image]) -> Anchors:

@@ -21,7 +21,7 @@ EXAMPLES = 5  # of each kind of file that is passed over
 
 def list_photos(folder: Path) -> list[str]:
     """List the names of all photos in a folder and below it. Whatever else is there is named in a warning."""
-    names, passed_over = _walk(folder)
+    names, passed_over = walk(folder)
     if foreign := [ascii(name) for name in names if name.encode(errors="replace").decode() != name]:
         raise ArcaError(f"Some file names in {folder} are not UTF-8. Rename them.{listing(foreign)}")
     if passed_over:
@@ -91,7 +91,7 @@ class _Finder:
     @cached_property
     def _by_key(self) -> dict[int | str, list[str]]:
         paths = defaultdict(list)
-        for path in _walk(self.folder)[0]:
+        for path in walk(self.folder)[0]:
             paths[name_key(path)].append(path)
         return paths
 
@@ -109,7 +109,7 @@ def plain_path(name: str) -> PurePosixPath:
     return PurePosixPath(unicodedata.normalize("NFC", name.strip()).replace("\\", "/").casefold())
 
 
-def _walk(root: Path) -> tuple[list[str], dict[str, list[str]]]:
+def walk(root: Path) -> tuple[list[str], dict[str, list[str]]]:
     """Return the photos below a folder, and the other entries by the reason for passing them over.
 
     Links are followed, since that is how people gather large downloads. Each folder is entered once.

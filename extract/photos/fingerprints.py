@@ -1,10 +1,11 @@
 """Telling near-duplicates: copies of a photo that were saved again, resized, brightened, turned or mirrored."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 from PIL import Image
 
+from arca.cache.settings import Examples
 from arca.cache.tables import FINGERPRINT_SIDE, Photos
 
 THUMBNAIL_SIDE = 32
@@ -43,6 +44,15 @@ def find_copies(
     ids = set(other_ids)
     is_same = np.array([photo_id in ids for photo_id in photos.ids.tolist()], bool)
     return is_same, have_near_duplicates(photos.fingerprints, other_fingerprints) & ~is_same
+
+
+def with_examples(ids: Sequence[str], fingerprints: np.ndarray, examples: Examples) -> tuple[list[str], np.ndarray]:
+    """Add the photos that a detector was learned from to some others' ids and fingerprints, each once."""
+    known = set(ids)
+    more = [each for each in examples.photos if each.id not in known]
+    values = np.frombuffer(bytes.fromhex("".join(each.fingerprint for each in more)), np.int8)
+    added = values.reshape(-1, FINGERPRINT_SIDE, FINGERPRINT_SIDE)
+    return [*ids, *(each.id for each in more)], np.concatenate([fingerprints, added])
 
 
 def have_near_duplicates(fingerprints: np.ndarray, others: np.ndarray) -> np.ndarray:

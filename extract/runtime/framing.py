@@ -50,6 +50,13 @@ class Squeezed(Resized):
         return self.width, self.height
 
 
+class AsGiven(Resized):
+    """This framing leaves the size to the caller, for a model that takes any."""
+
+    def size(self, photo: Image.Image) -> Size:
+        return photo.size
+
+
 class Letterboxed(Record):
     """This framing keeps the photo's aspect on a grey square, in its centre or its top left corner."""
 
@@ -72,7 +79,7 @@ class Letterboxed(Record):
         return squares, places_xywh
 
 
-Framing = Fitted | Squeezed | Letterboxed
+Framing = Fitted | Squeezed | Letterboxed | AsGiven
 
 
 def _resized(photo: Image.Image, size: Size) -> np.ndarray:

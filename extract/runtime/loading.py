@@ -6,6 +6,7 @@ from typing import Any
 
 from arca.cache.errors import ArcaError, unknown
 from arca.cache.settings import VisionSettings
+from arca.extract.runtime.framing import Framing
 from arca.extract.runtime.graphs import ConversionError, graph_of
 from arca.extract.runtime.machine import Cores
 from arca.extract.sources import Registry
@@ -15,18 +16,20 @@ logger = logging.getLogger(__name__)
 CPU_RUNTIMES = ("openvino", "pytorch")
 
 
-def load_model(registry: Registry, settings: VisionSettings, device: str, cores: Cores) -> Any:
+def load_model(
+    registry: Registry, settings: VisionSettings, device: str, cores: Cores, framing: Framing | None = None
+) -> Any:
     """Load a detector or an expert: as an `OpenVinoModel` on a CPU if it converts, and else as a `TorchModel`.
 
     Either is called with photos, and yields a tuple of arrays for each: a detector's `Candidates` in the order of their
-    fields, or an expert's grid.
+    fields, or an expert's grid. `framing` takes the place of a built-in model's own.
     """
     failure, is_built_in = None, registry.family_of(settings).converts
     if device == "cpu" and _cpu_runtime() == "openvino" and is_built_in:
         from arca.extract.runtime.openvino_model import OpenVinoModel
 
         try:
-            return OpenVinoModel(graph_of(registry, settings), settings, cores)
+            return OpenVinoModel(graph_of(registry, settings), settings, cores, framing)
         except (ConversionError, RuntimeError) as error:  # OpenVINO raises the second for what it cannot compile
             failure = " ".join(str(error).split())
 
@@ -34,7 +37,10 @@ def load_model(registry: Registry, settings: VisionSettings, device: str, cores:
 
     from arca.extract.runtime.torch_model import TorchModel
 
-    model = TorchModel(registry.load(settings, torch.device(device)), settings, torch.device(device), is_built_in)
+    network = registry.load(settings, torch.device(device))
+    if framing:
+        network.framing = framing
+    model = TorchModel(network, settings, torch.device(device), is_built_in)
     if failure:  # only now, as loading has the better message for weights that are at fault
         logger.warning(f"{settings.name} runs in PyTorch, which is slower, as it was not converted ({failure}).")
     return model

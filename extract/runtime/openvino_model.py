@@ -14,7 +14,7 @@ from PIL import Image
 from arca.cache.errors import StorageError
 from arca.cache.files import digest, publish
 from arca.cache.settings import VisionSettings
-from arca.extract.runtime.framing import Arrays
+from arca.extract.runtime.framing import Arrays, Framing
 from arca.extract.runtime.graphs import ONNX_FILE, Graph
 from arca.extract.runtime.machine import Cores
 
@@ -39,7 +39,7 @@ class OpenVinoModel:
 
     takes_boxes = False  # a graph is given only photos
 
-    def __init__(self, graph: Graph, settings: VisionSettings, cores: Cores) -> None:
+    def __init__(self, graph: Graph, settings: VisionSettings, cores: Cores, framing: Framing | None = None) -> None:
         precision = "f32"
         if has_bfloat16() and not graph.record.needs_float32:
             precision = MIXED if settings.quantisation == "int8" else "bf16"
@@ -49,7 +49,7 @@ class OpenVinoModel:
             "INFERENCE_NUM_THREADS": cores.workers * cores.threads,
             "ENABLE_CPU_PINNING": False,  # every model, and every process, would take the same first cores
         }
-        self.framing = graph.record.framing
+        self.framing = framing or graph.record.framing
         self.compiled = _compile(graph, options)
         self.per_thread = threading.local()
 
