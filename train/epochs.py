@@ -65,6 +65,7 @@ def _announce(trainer: Trainer, record: RunRecord) -> None:
         "made phrases per photo and step": record.recipe.made_phrases,
         "annotated boxes": record.boxes_trained_on,
         "predicted boxes": record.labels_trained_on,
+        "example boxes": record.features.detector.example_boxes,
     }
     how = [str(examples.device), str(fastest_dtype(examples.device)).removeprefix("torch.")]
     how += [f"{ranks} ranks"] * (ranks > 1) + ["streaming"] * examples.waits_for_files

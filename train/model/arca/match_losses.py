@@ -21,7 +21,7 @@ def match_losses(judged: Judgements, batch: Batch) -> dict[str, Tensor]:
         "reading": _reading(judged, batch.phrases.mask, targets, slice(given, None)),
     }
     if given:
-        terms["presence"] = _of_given_phrases(holds[:given], judged.is_real, batch)
+        terms["presence"] = _of_given_phrases(holds[:given], judged.subjects[:given], judged.is_real, batch)
     return terms
 
 
@@ -33,13 +33,19 @@ def _of_made_phrases(holds: Tensor, is_real: Tensor, targets: MatchTargets) -> T
     return ((errors * weights).sum(1) * (targets.joints == NOTHING)).mean()
 
 
-def _of_given_phrases(holds: Tensor, is_real: Tensor, batch: Batch) -> Tensor:
-    """Teach the user's words: a given phrase is true of something in its own photo, and seldom in another."""
+def _of_given_phrases(holds: Tensor, subjects: Tensor, is_real: Tensor, batch: Batch) -> Tensor:
+    """Teach the user's words: a given phrase is true of something in its own photo, and seldom in another.
+
+    A photo with a thing of the class that is asked for proves nothing. With few classes, most photos have one.
+    """
     presence = (holds + is_real.log()).amax(2)
     is_present = torch.eye(holds.shape[1], device=holds.device)[batch.own_photo]
     if batch.with_target is not None:
         is_present = torch.zeros_like(is_present).index_copy(0, batch.with_target, is_present[batch.with_target])
     weights = _photo_weights(holds.shape[1], 1, holds.device)[batch.own_photo]
+    is_asked_for = subjects.argmax(1)[:, None, None] == 1 + batch.scenes.classes
+    is_other = batch.own_photo[:, None] != torch.arange(holds.shape[1], device=holds.device)
+    weights = weights * (1 - is_other * (is_asked_for * is_real).amax(2))
     return binary_cross_entropy_with_logits(presence, is_present, weights, reduction="none").sum(1).mean()
 
 
