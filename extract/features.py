@@ -34,6 +34,7 @@ from arca.extract.presets import Preset, choose_preset, require_effect
 from arca.extract.runtime.machine import device_name
 from arca.extract.runtime.ranks import Ranks, collective
 from arca.extract.text.earlier import tabulate_all
+from arca.extract.text.expressions import outlines_of
 from arca.extract.text.languages import foreign_files
 from arca.extract.text.spans import WHOLE
 from arca.extract.text.tokens import warn_of_cuts
@@ -122,7 +123,8 @@ def extract_features(
         is_cut_alike = manifest and manifest.settings.text.max_tokens == settings.text.max_tokens
         if limit and earlier and not is_cut_alike:
             raise trial_refusal(f"--max-words would change all rows in {folder}.")
-        (_, expressions, vocabulary), *earlier_words = tabulate_all(writer, align_boxes(rows, photos), names)
+        rows = align_boxes(rows, photos)
+        (_, expressions, vocabulary), *earlier_words = tabulate_all(writer, rows, names)
         warn_of_cuts(expressions, settings.text.max_tokens, settings.text, folder)
         current = CachedRows.of(expressions, names, photos)
         replaced = describe_replacement(earlier, current, folder, is_trial=bool(limit)) if earlier else []
@@ -136,7 +138,7 @@ def extract_features(
         earlier_words = [
             each._replace(expressions=replace(each.expressions, photos=expressions.photos)) for each in earlier_words
         ]
-        writer.finish(expressions, photos, vocabulary, left_out, earlier_words)
+        writer.finish(expressions, photos, vocabulary, left_out, earlier_words, outlines_of(rows))
     if manifest and earlier_words and manifest.settings.text.identity() != settings.text.identity():
         logger.info(f"New fits on {folder} get the new words and subjects. Earlier runs go on with their own.")
     for message in replaced:

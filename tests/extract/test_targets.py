@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from pycocotools import mask as coco_masks
 
-from arca.cache import ArcaError
+from arca.cache import ArcaError, Cache
 from arca.cache.shards import ShardFolder
 from arca.cache.tables import Expressions, Photos, strings
 from arca.evaluate import inspect
@@ -189,3 +189,17 @@ def test_outlines_of_every_form_are_kept_once_for_the_rows_that_can_be_scored(re
     assert outlines.of(table(rows)) == [[SQUARE]] * 3 + [[compressed], [plain, TRIANGLE], [], [], []]
     assert len(outlines) == 3
     assert coco_masks.toBbox(outlines.of(table(rows))[3][0]).tolist() == [1, 3, 1, 6]
+
+
+@pytest.mark.parametrize("store", ["hdf5", "zarr"])
+def test_a_cache_keeps_outlines_apart_until_they_are_asked_for(project, store):
+    for row in project.rows[::2]:
+        row["segmentation"] = TRIANGLE
+    project.rows[-1] |= {"bbox": None, "bboxes": [A, B], "segmentation": [TRIANGLE, SQUARE]}
+    cache = Cache(project.extract(store=store))
+    assert cache.outlines(cache.expressions) == [[]] * 8 + [[TRIANGLE], [], [TRIANGLE], [TRIANGLE, SQUARE]]
+    cache.folder.remove(cache.manifest.contents.outlines.path)
+    assert inspect(project.cache)["splits"]["val"]["boxes"] == 5
+    with pytest.raises(ArcaError, match=r"outlines-.* is missing or damaged"):
+        cache.outlines(cache.expressions)
+    assert Cache(project.extract()).outlines(cache.select(["val"]))[0] == [TRIANGLE]
