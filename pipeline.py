@@ -26,7 +26,6 @@ json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON i
 extension_option = click.option("--extension", type=PATH, metavar="FILE", help="Your own loss or module, in Python.")
 run_argument = click.argument("run")
 cache_argument = click.argument("cache", required=False)  # as text, since it may be a URL
-images_option = click.option("--images", type=PATH, metavar="DIR", help="A fine-tuned run's photos, if moved.")
 masks_option = click.option("--masks", is_flag=True, help="Also outline each box, with SAM 2.1.")
 
 
@@ -192,7 +191,8 @@ def fit_command(assignments: tuple[str, ...], datasets: tuple[str, ...], **optio
 @click.option("--split", "splits", multiple=True, metavar="NAME", help="Repeatable.  [default: all but train]")
 @click.option("--dataset", "datasets", multiple=True, metavar="NAME", help="Repeatable.  [default: all]")
 @json_option
-@images_option
+@click.option("--masks", is_flag=True, help="Also score masks, against the annotations' outlines.")
+@click.option("--images", type=PATH, metavar="DIR", help="The photos, for --masks or if a fine-tuned run's moved.")
 @extension_option
 @device_option
 def score_splits_command(as_json: bool, **options: Any) -> None:

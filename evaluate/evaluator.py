@@ -84,17 +84,12 @@ def _answers(predictions: Predictions, is_given: np.ndarray) -> Answers:
     return Answers(is_given, *best_guesses, matches_xyxy, spread(predictions.presence))
 
 
-def open_run(
-    path: PathLike, cache: PathLike | None, images: PathLike | None, extension: PathLike | None, device: torch.device
-) -> tuple[Run, Head, Cache]:
-    """Open a run, load its head, and open the cache to apply it to."""
-    run = Run(path)
-    if images and not run.record.method.fine_tunes:
-        raise ArcaError(
-            f"{run.path} reads a cache alone, so --images would be ignored. For other photos, run extract-features on "
-            "them with their phrases, and name that cache after the run."
-        )
-    return run, run.load_model(device, extension), run.open_cache(cache)
+def require_use_for(images: PathLike | None, run: Run, masks: bool, remedy: str) -> None:
+    """Refuse a folder of photos that nothing would read, which `remedy` is for, and masks without one."""
+    if images and not (masks or run.record.method.fine_tunes):
+        raise ArcaError(f"{run.path} reads a cache alone, so --images would be ignored. {remedy}")
+    if masks and not images:
+        raise ArcaError("--masks needs the photos themselves. Name the folder that was extracted with --images.")
 
 
 def val_evaluator(record: RunRecord, cache: Cache, rows: Expressions, device: torch.device) -> Evaluator:

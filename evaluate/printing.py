@@ -27,6 +27,7 @@ def print_scores(scores: Mapping[str, Any]) -> None:
         parts += [(split, *each) for each in ([("all", overall), *by_dataset] if len(by_dataset) > 1 else by_dataset)]
     _print_best_guess_scores([each for each in parts if each[2]["accuracy"] is not None])
     _print_match_scores([each for each in parts if "by_targets" in each[2]])
+    _print_mask_scores([each for each in parts if "mask_expressions" in each[2]])
     for split, overall in scores["splits"].items():
         if (score := overall["mean_score"]) is not None:
             _print_line(f"{split}: the best guesses have a mean score of {score:.1f} percent.")
@@ -57,6 +58,18 @@ def _print_match_scores(parts: Sequence[Part]) -> None:
         rows.append([split, dataset, part["expressions"], *counts, *(part[key] for key in names)])
     if rows:
         _print_table(["split", "data set"], ["phrases", "none", "several", *names.values()], rows)
+
+
+def _print_mask_scores(parts: Sequence[Part]) -> None:
+    """Print the scores on phrases with one target and its outline."""
+    names = {
+        "mask_expressions": "outlines",
+        "mask_mean_iou": "mask mIoU",
+        "mask_overall_iou": "overall IoU",
+        "mask_iou_where_right": "where box is right",
+    }
+    if rows := [[split, dataset, *(part[key] for key in names)] for split, dataset, part in parts]:
+        _print_table(["split", "data set"], list(names.values()), rows)
 
 
 def _print_exposure(scores: Mapping[str, Any]) -> None:

@@ -43,7 +43,7 @@ def test_the_commands_run_and_print_what_is_shown(arca, project, monkeypatch):
     for photo in range(6, 14):  # an interval needs ten val photos
         project.add_photo(photo, "val")
     for row in project.rows:
-        row["dataset"] = "demo"
+        row |= {"dataset": "demo", "segmentation": [[5, 6, 45, 6, 45, 36]]}
     project.rows[0]["text"] = "the man in the middle"  # so that the tiny model knows the example's words
     work_in(project, monkeypatch)
     match_by_length(monkeypatch)  # so that the example has its one match, whatever the tiny model has learned

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from arca.evaluate.prediction.masks import RunLengths
+from arca.cache.outlines import RunLengths
 from arca.evaluate.prediction.results import Box
 
 

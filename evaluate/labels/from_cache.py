@@ -10,10 +10,10 @@ import torch
 
 from arca.cache import ArcaError
 from arca.cache.files import PathLike
-from arca.evaluate.evaluator import Evaluator
+from arca.cache.outlines import RunLengths
+from arca.evaluate.evaluator import Evaluator, require_use_for
 from arca.evaluate.labels.content import Label, LabelledBox, Labels
 from arca.evaluate.labels.destination import Destination
-from arca.evaluate.prediction.masks import RunLengths
 from arca.evaluate.prediction.outlining import open_segmenter, outline_in_cache
 from arca.evaluate.prediction.results import Grounding, to_groundings
 from arca.extract.photos.decoding import require_present
@@ -38,12 +38,7 @@ def label_cache(
     device: torch.device,
 ) -> None:
     """Label the phrases of these splits, and leave out those whose box scores below `min_score`."""
-    if images and not (masks or run.record.method.fine_tunes):
-        raise ArcaError(
-            f"{run.path} reads a cache alone, so --images would be ignored. To label that folder, add --phrase."
-        )
-    if masks and not images:
-        raise ArcaError("--masks needs the photos themselves. Name the folder that was extracted with --images.")
+    require_use_for(images, run, masks, "To label that folder, add --phrase.")
     model, cache = run.load_model(device, extension), run.open_cache(cache_path)
     rows = cache.select(splits)
     rows = rows.take(rows.has_phrase)

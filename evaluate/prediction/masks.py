@@ -1,18 +1,13 @@
 """Masks in the forms in which files hold them: COCO's run lengths, and YOLO's single polygon."""
 
-from typing import Any, TypedDict
+from typing import Any
 
 import numpy as np
 from pycocotools import mask as coco_masks
 
+from arca.cache.outlines import RunLengths
+
 POLYGON_TOLERANCE = 0.6  # pixels by which a polygon may cut a corner, which makes a line of a staircase
-
-
-class RunLengths(TypedDict):
-    """A mask as COCO compresses it."""
-
-    size: list[int]  # height and width
-    counts: str
 
 
 def to_run_lengths(mask: np.ndarray) -> RunLengths:

@@ -14,9 +14,10 @@ from tqdm import tqdm
 
 from arca.cache import ArcaError
 from arca.cache.boxes import xywh_to_xyxy
+from arca.cache.outlines import RunLengths
 from arca.cache.settings import ExampleDetectorSettings, SegmenterSettings
 from arca.cache.tables import Photos
-from arca.evaluate.prediction.masks import RunLengths, to_run_lengths
+from arca.evaluate.prediction.masks import to_run_lengths
 from arca.evaluate.prediction.results import Box
 from arca.evaluate.prediction.streams import map_in_batches
 from arca.extract.photos.decoding import load_unchanged

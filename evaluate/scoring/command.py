@@ -9,23 +9,28 @@ import numpy as np
 
 from arca.cache import ArcaError, Cache
 from arca.cache.errors import listing
-from arca.cache.files import PathLike
+from arca.cache.files import PathLike, local_path
 from arca.cache.manifest import Manifest
 from arca.cache.ragged import Ragged
 from arca.cache.tables import Expressions
-from arca.evaluate.evaluator import Evaluator, open_run, scorable_rows
+from arca.evaluate.evaluator import Evaluator, require_use_for, scorable_rows
+from arca.evaluate.prediction.outlining import open_segmenter
 from arca.evaluate.scoring.caveats import exposure, unchanged_share
+from arca.evaluate.scoring.masks import compare_masks, true_outlines
 from arca.evaluate.scoring.metrics import Comparison, percent
 from arca.extract.annotations import read_annotations
 from arca.extract.annotations.corrections import are_unchanged
 from arca.extract.annotations.matching import Answers, full_name, match_answers
 from arca.extract.annotations.recognition import read_file
 from arca.extract.annotations.true_boxes import MAX_OVERHANG, require_pixels
+from arca.extract.photos.decoding import require_present
 from arca.extract.runtime.devices import pick_device
 from arca.extract.text.expressions import expressions_of
+from arca.train.runs import Run
 
 logger = logging.getLogger(__name__)
 
+FOR_OTHER_PHOTOS = "For other photos, run extract-features on them with their phrases, and name that cache too."
 TOLERATED_OUTSIDE = 2  # boxes that may run far off their photo by a model's own fault
 
 
@@ -35,6 +40,7 @@ def score_splits(
     *,
     splits: Sequence[str] = (),
     datasets: Sequence[str] = (),
+    masks: bool = False,
     images: PathLike | None = None,
     extension: PathLike | None = None,
     device: str | None = None,
@@ -42,20 +48,29 @@ def score_splits(
     """Score a run in percent, by split and data set. By default it scores every split but train that has boxes.
 
     `run` may be a file of any model's predictions instead. `cache` then has the truth, and may be an annotation file.
-    `images` is for a fine-tuned run, if the photos are not where they were during its fit.
+    With `masks`, the run's boxes are outlined in the photos in `images`, and scored against annotated outlines too.
+    Otherwise `images` is for a fine-tuned run, if the photos are not where they were during its fit.
     """
     if Path(run).is_file():
-        model_options = {"--images": images, "--extension": extension, "--device": device != "cpu" and device}
-        for flag, value in model_options.items():
+        on_gpu = device != "cpu" and device
+        for flag, value in {"--masks": masks, "--images": images, "--extension": extension, "--device": on_gpu}.items():
             if value:
                 raise ArcaError(f"{run} is a file of predictions, which is scored without a model. Leave out {flag}.")
         return score_predictions(Path(run), cache, splits, datasets)
     torch_device = pick_device(device)
-    loaded_run, model, loaded_cache = open_run(run, cache, images, extension, torch_device)
+    loaded_run, folder = Run(run), local_path(images) if images else None
+    require_use_for(folder, loaded_run, masks, FOR_OTHER_PHOTOS)
+    model, loaded_cache = loaded_run.load_model(torch_device, extension), loaded_run.open_cache(cache)
     rows = scorable_rows(loaded_cache.all_expressions, loaded_cache.path, splits, datasets)
     loaded_run.warn_of_cuts(loaded_cache, rows)
+    outlines = true_outlines(loaded_cache, rows) if masks else {}
+    if folder:
+        require_present(loaded_cache.photos_of(rows.take(rows.is_readable))[0], folder)
     evaluator = Evaluator(loaded_run.record, loaded_cache, rows, torch_device, images)
     comparison = evaluator.compare(evaluator.predict(model))
+    if outlines and folder:
+        sam = open_segmenter(loaded_run, torch_device)
+        comparison = compare_masks(comparison, outlines, loaded_cache, rows, sam, folder)
     scores = comparison.by_split(rows.splits, rows.datasets)
     for split, summary in scores.items():
         readable = rows.is_readable & (rows.splits == split)

@@ -1,6 +1,7 @@
 """Masks in predictions, drawings, label files and exports."""
 
 import json
+import re
 import shutil
 
 import numpy as np
@@ -9,7 +10,7 @@ from PIL import Image
 from pycocotools import mask as coco_masks
 
 from arca.cache import ArcaError
-from arca.evaluate import Grounder, draw, export, label, predict
+from arca.evaluate import Grounder, draw, export, label, predict, score_splits
 from arca.evaluate.prediction.masks import to_polygon, to_run_lengths
 from arca.extract import segmenter
 from arca.extract.annotations import read_annotations
@@ -131,6 +132,50 @@ def test_a_caches_rows_are_outlined_from_its_photos(photo_run, tmp_path, encodin
         size = Image.open(project.photos / row.image).size
         assert np.array_equal(coco_masks.decode(row.outlines[0]), left_half(row.bbox, size))
     assert (len(rows), len(encodings)) == (12, 6)
+
+
+@pytest.mark.usefixtures("left_halves")
+def test_masks_are_scored_against_outlines_of_every_form(arca, photo_run, project, encodings):
+    run, size = photo_run[1], (96, 64)
+    bbox = Grounder(run)(project.photos / "5.png", "left dog").bbox
+    mask = left_half(bbox, size)
+    area, whole = mask.sum(), 96 * 64
+    truths = [
+        (bbox, to_run_lengths(mask.repeat(2, 0).repeat(2, 1))),  # drawn on a larger copy
+        (bbox, [[0, 0, 96, 0, 96, 64, 0, 64]]),
+        ([0, 0, 2, 2], {"size": [64, 96], "counts": [0, whole]}),
+        (bbox, None),
+    ]
+    row = {"image": "5.png", "text": "left dog", "split": "val"}
+    project.rows[8:] = [row | {"bbox": box, "segmentation": outline} for box, outline in truths]
+    (project.photos / "4.png").write_text("damaged")
+    project.rows.append(row | {"image": "4.png", "bbox": [0, 0, 9, 9], "segmentation": [[0, 0, 10, 0, 10, 10, 0, 10]]})
+    with pytest.raises(ArcaError, match="1 of 6 photos could not be decoded"):
+        project.extract()
+    cache = project.cache
+    scores = score_splits(run, cache, masks=True, images=project.photos)["splits"]["val"]
+    expected = {
+        "mask_expressions": 4,
+        "mask_mean_iou": 100 * (1 + 2 * area / whole) / 4,
+        "mask_overall_iou": 100 * 3 * area / (area + 2 * whole + 100),
+        "mask_iou_where_right": 100 * (1 + area / whole) / 2,
+    }
+    for part in (scores, scores["by_dataset"]["default"]):
+        assert {key: part[key] for key in expected} == pytest.approx(expected, abs=0.01)
+    assert (scores["accuracy"], len(encodings)) == (60, 1)
+    table = arca("score-splits", run, cache, "--masks", "--images", project.photos).stdout
+    assert re.search(rf"mask mIoU.*val +default +4 +{scores['mask_mean_iou']:.1f}", table, re.DOTALL)
+
+
+def test_masks_are_not_scored_without_photos_or_outlines(photo_run, tmp_path):
+    project, run = photo_run
+    for source, images, message in [
+        (run, None, "--masks needs the photos"),
+        (run, project.photos, "none of the rows to score has an outline"),
+        (label(run, out=tmp_path / "labels.jsonl"), project.photos, "Leave out --masks"),
+    ]:
+        with pytest.raises(ArcaError, match=message):
+            score_splits(source, project.cache, masks=True, images=images)
 
 
 def test_one_polygon_keeps_parts_and_holes():
