@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Callable, Iterable
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -38,6 +38,10 @@ class VisionSettings(ModelSettings):
 
 class DetectorSettings(VisionSettings):
     """The settings of the detector, which proposes each photo's anchors."""
+
+    # The share of its usual best objectness at which a box is as likely right as wrong.
+    # Trained detectors are overconfident.
+    EVEN_OBJECTNESS: ClassVar[float] = 0.77
 
     top_k: int
     nms_iou: float
@@ -82,6 +86,8 @@ class Examples(Record):
 
 class ExampleDetectorSettings(DetectorSettings):
     """The settings of a detector that was learned from examples. The model that they name is its DINOv2."""
+
+    EVEN_OBJECTNESS = 0.5
 
     examples: Examples
     segmenter: SegmenterSettings

@@ -106,6 +106,8 @@ def _count_by_split(
 
 
 def _describe_run(path: Path, verify: bool) -> dict[str, Any]:
+    from arca.evaluate.prediction.outlining import SEGMENTER_FILE, segmenter_of
+    from arca.extract import segmenter
     from arca.extract.models import verify_models
     from arca.train.runs import METRICS, WITHIN_RUN, Run
 
@@ -117,6 +119,8 @@ def _describe_run(path: Path, verify: bool) -> dict[str, Any]:
             raise ArcaError(f"{path / METRICS} is cut off. The run works without it.")
         if run.record.features.detector.source.startswith(WITHIN_RUN):  # an export
             verify_models(run.models())
+        if (path / SEGMENTER_FILE).is_file():
+            segmenter.REGISTRY.verified_path(segmenter_of(run))
     status = {"kind": "run", "finished": run.finished, "verified": verify, "max_words": run.record.max_words or None}
     record = run.record.model_dump(mode="json", exclude={"vocabulary", "train_phrase_words", "widths"})
     return status | record | {"features": run.record.features.summary(), "metrics": run.metrics()}

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from typing import Any, TypeVar
+from typing import TypeVar
 
-from arca.extract.jobs.workers import _on_all_cores
+from arca.extract.jobs.workers import on_all_cores
 from arca.extract.runtime.machine import Cores
 
 Item = TypeVar("Item")
@@ -36,7 +36,6 @@ def map_in_batches(
         if batch:
             yield batch
 
-    on_all_cores: Any = _on_all_cores
     with closing(on_all_cores(work, batches(), cores)) as finished:
         for results in finished:
             yield from results

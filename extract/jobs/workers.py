@@ -7,12 +7,12 @@ import logging
 import sys
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -35,6 +35,8 @@ logger = logging.getLogger(__name__)
 
 
 SHARD_PHOTOS, SHARD_BYTES, SHARD_SECONDS = 2048, 2**26, 30  # a shard is closed at whichever comes first
+Task = TypeVar("Task")
+Result = TypeVar("Result")
 Failure = tuple[str, str]  # the id of a photo that cannot be decoded, and what is wrong with it
 
 
@@ -145,7 +147,7 @@ def _compute_features(
     encoder = PhotoEncoder(settings, {job.keys for job in jobs}, device, cores)
     shards, failures = ShardBuffer(store), []
     started = time.perf_counter()
-    results = _on_all_cores(lambda job: _run(job, encoder, images), jobs, cores)
+    results = on_all_cores(lambda job: _run(job, encoder, images), jobs, cores)
     with closing(shards), closing(results), tqdm(total=total, desc="extract", unit="photo", **ranks.bar_options) as bar:
         for result in results:
             shards.add(result.tables, result.photos)
@@ -188,9 +190,9 @@ def _run(job: Job, encoder: PhotoEncoder, folder: Path) -> JobResult:
     return JobResult(len(job.photos), tables, failures)
 
 
-def _on_all_cores(work: Callable[[Job], JobResult], jobs: Sequence[Job], cores: Cores) -> Generator[JobResult]:
+def on_all_cores(work: Callable[[Task], Result], jobs: Iterable[Task], cores: Cores) -> Generator[Result]:
     """Run the jobs on threads and yield their results in order. Few run ahead, so memory stays bounded."""
-    running: deque[Future[JobResult]] = deque()
+    running: deque[Future[Result]] = deque()
     with ExitStack() as stack:
         # Left alone, NumPy and torch would each spread every worker's arithmetic over all cores.
         if torch := sys.modules.get("torch"):  # threads that start from now on inherit its setting
@@ -201,7 +203,8 @@ def _on_all_cores(work: Callable[[Job], JobResult], jobs: Sequence[Job], cores: 
         stack.callback(pool.shutdown, cancel_futures=True)
         for job in jobs:
             running.append(pool.submit(work, job))
-            if len(running) > 4 * cores.workers:
+            # What is ready goes out at once, as the next job may have to wait for a camera.
+            while running and (running[0].done() or len(running) > 4 * cores.workers):
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()

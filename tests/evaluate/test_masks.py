@@ -10,7 +10,7 @@ from PIL import Image
 from pycocotools import mask as coco_masks
 
 from arca.cache import ArcaError
-from arca.evaluate import Grounder, draw, export, label, predict, score_splits
+from arca.evaluate import Grounder, draw, export, inspect, label, predict, score_splits
 from arca.evaluate.prediction.masks import to_polygon, to_run_lengths
 from arca.extract import segmenter
 from arca.extract.annotations import read_annotations
@@ -198,3 +198,6 @@ def test_an_export_can_hold_the_segmenter(photo_run, tmp_path, monkeypatch):
     assert predict(moved, *question, masks=True) == expected
     with pytest.raises(ArcaError, match=r"segmenter .*gone"):
         predict(without, *question, masks=True)
+    next(moved.glob("models/sam2*/*.safetensors")).write_text("damaged")
+    with pytest.raises(ArcaError, match="no longer has the weights"):
+        inspect(moved, verify=True)

@@ -1,6 +1,7 @@
 """A change of a cache's words computes no photo, and leaves its earlier runs working."""
 
 import shutil
+from dataclasses import asdict
 
 import numpy as np
 import pytest
@@ -59,7 +60,7 @@ def test_earlier_words_follow_the_rows_as_a_cache_of_their_own_would(project):
         with pytest.raises(ArcaError, match="could not be decoded"):
             extract(out=out)
     earlier, alone = Cache(project.cache, text), Cache(project.root / "alone")
-    np.testing.assert_equal(vars(earlier.all_expressions), vars(alone.all_expressions))
+    np.testing.assert_equal(asdict(earlier.all_expressions), asdict(alone.all_expressions))
     np.testing.assert_equal(vars(earlier.words), vars(alone.words))
 
 

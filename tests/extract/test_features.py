@@ -4,6 +4,7 @@ import os
 import re
 import shutil
 from collections import Counter
+from dataclasses import asdict
 from types import SimpleNamespace
 
 import numpy as np
@@ -62,7 +63,7 @@ def test_the_cache_holds_the_rows_and_their_photos_features(project):
 def test_hdf5_and_zarr_hold_the_same(project):
     hdf5, zarr = (project.extract(store=store, out=project.root / store) for store in ("hdf5", "zarr"))
     np.testing.assert_equal(features_of(zarr), features_of(hdf5))
-    np.testing.assert_equal(vars(Cache(zarr).expressions), vars(Cache(hdf5).expressions))
+    np.testing.assert_equal(asdict(Cache(zarr).expressions), asdict(Cache(hdf5).expressions))
     assert Cache(project.extract(out=zarr)).manifest.store == "zarr"
 
 

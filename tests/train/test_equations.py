@@ -38,7 +38,7 @@ def build(scene_cache, experts=2, **settings):
     encoded = encoded._replace(anchors=dataclasses.replace(encoded.anchors, boxes_xyxy=overlapping))
     recipe = RECIPES["paper"].changed(scenes.SMALL | {"attention_layers": 2, "dropout": 0} | settings)
     examples = AnchorExamples.of(encoded, recipe, [], torch.device("cpu"))
-    model = Arca(recipe, examples.widths, classes=len(scenes.KINDS))
+    model = Arca(recipe, examples.widths, cache.settings.detector)
     with torch.no_grad():
         for parameter in model.parameters():
             parameter += 0.1 * torch.randn_like(parameter)  # no bias stays at 0, and no gain at 1
@@ -152,7 +152,7 @@ def test_a_batch_holds_each_photo_once_and_little_padding(scene_cache):
 
 
 def test_the_paper_recipe_has_the_papers_size():
-    model = Arca(RECIPES["paper"], InputWidths(words=384, anchors=256, experts=(384,)))
+    model = Arca(RECIPES["paper"], InputWidths(words=384, anchors=256, experts=(384,)), scenes.SETTINGS.detector)
     assert round(sum(parameter.numel() for parameter in model.parameters()) / 1e6, 1) == 13.7
 
 

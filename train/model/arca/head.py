@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import normalize
 
+from arca.cache.settings import DetectorSettings
 from arca.extract.runtime.ranks import Ranks
 from arca.train.data.examples import InputWidths, Sample, in_batches
 from arca.train.made_phrases.lexicon import Lexicon
@@ -43,9 +44,9 @@ class Arca(Head):
         self,
         recipe: ArcaRecipe,
         widths: InputWidths,
+        detector: DetectorSettings,
         vocabulary_size: int = 0,
         extension: "type[Extension] | None" = None,
-        classes: int = 0,
     ) -> None:
         super().__init__()
         self.recipe, self.widths, width = recipe, widths, recipe.width
@@ -57,7 +58,7 @@ class Arca(Head):
         sizes = width, recipe.geometry_width, recipe.relation_width
         self.relations = RelationEncoder(*sizes) if recipe.relation_encoder else None
         self.extension = extension(recipe, extension.Settings(**recipe.extension)) if extension else None
-        self.matcher = Matcher(width, classes) if recipe.learns_matches else None
+        self.matcher = Matcher(width, detector) if recipe.learns_matches else None
 
     def forward(self, batch: Batch) -> Encoding:
         recipe, scenes = self.recipe, batch.scenes

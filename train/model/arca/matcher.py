@@ -3,6 +3,7 @@
 Eq. 15 ranks a photo's anchors against each other, so one of them always wins. These judgements are absolute.
 """
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad
 
+from arca.cache.settings import DetectorSettings
 from arca.cache.tables import Anchors
 from arca.extract.runtime.ranks import Ranks
 from arca.train.gradients import gather
@@ -20,9 +22,8 @@ from arca.train.model.arca.text import lay_out, weighted_sum
 KEY_WIDTH = 64
 LOOKAHEAD = 4  # the words after an "and" that tell whether it brings a second thing, which the LSTM has not yet read
 RARELY = -3.0  # the logit from which "holds" and "joints" start, as few anchors and few words are either
-# A box is as likely right as wrong at this share of the typical objectness. Small boxes are wrong more often: below
-# this share of the typical area, their odds fall with their area, down to this factor.
-EVEN_OBJECTNESS, SMALL_AREA, LEAST_ODDS = 0.78, 0.07, 1 / 6
+# Small boxes are wrong more often. Below this share of the typical area, their odds fall with it, down to this factor.
+SMALL_AREA, LEAST_ODDS = 0.07, 1 / 6
 
 
 class Judgements(NamedTuple):
@@ -61,8 +62,9 @@ class Matcher(nn.Module):
     typical_objectness: Tensor
     typical_area: Tensor
 
-    def __init__(self, width: int, classes: int) -> None:
+    def __init__(self, width: int, detector: DetectorSettings) -> None:
         super().__init__()
+        classes, self.even_logit = len(detector.classes), -math.log(1 / detector.EVEN_OBJECTNESS - 1)
         # Each word gets three weights, for the subject, the landmark and the count, and a vote on each joint near it.
         self.of_words = nn.Linear(width, 3 + 1 + LOOKAHEAD)
         self.query = nn.Linear(2 * width, KEY_WIDTH)
@@ -106,4 +108,4 @@ class Matcher(nn.Module):
         certainty = (scenes.objectness / self.typical_objectness).logit(5e-3)
         areas = ((scenes.boxes_xyxy[..., 2:] - scenes.boxes_xyxy[..., :2]) / scenes.sizes[:, None]).prod(2)
         for_size = (areas / (SMALL_AREA * self.typical_area)).clamp(LEAST_ODDS, 1).log()
-        return (certainty - np.log(EVEN_OBJECTNESS / (1 - EVEN_OBJECTNESS)) + for_size).sigmoid()
+        return (certainty - self.even_logit + for_size).sigmoid()

@@ -61,4 +61,4 @@ class ArcaMethod(Method):
         device: torch.device,
     ) -> Arca:
         assert widths
-        return Arca(self.recipe, widths, vocabulary_size, extension, len(features.detector.classes))
+        return Arca(self.recipe, widths, features.detector, vocabulary_size, extension)
