@@ -137,11 +137,16 @@ def test_a_phrase_that_is_said_to_fit_nothing_is_not_taught_to_fit_its_photo(tmp
     assert presence_loss(NO) < presence_loss(YES)
 
 
-def test_a_given_phrase_is_not_taught_to_be_false_in_a_photo_that_has_its_class(tmp_path):
-    fit = prepared(scenes.write_cache(tmp_path / "cache", scenes.generate(train=4, val=0)))
+def test_a_common_phrase_is_hardly_taught_to_be_false_in_a_photo_that_has_its_class(tmp_path):
+    whole = scenes.generate(train=4, val=0)
+    for number, scene in enumerate(whole):
+        texts = "the cup", f"the {scenes.COLOURS[number]} cup"
+        scene.rows[:] = [dataclasses.replace(row, text=text) for row, text in zip(scene.rows, texts, strict=True)]
+    fit = prepared(scenes.write_cache(tmp_path / "cache", whole))
     batch = fit.examples.batch(fit.examples.sample(np.arange(8), np.random.default_rng(0)))
     batch.scenes.classes[:] = torch.tensor([0, 0, 1, 1])[:, None]
     holds, subjects = torch.zeros(8, 4, 4, requires_grad=True), torch.tensor([NO, YES, NO]).expand(8, 3)
     (gradients,) = torch.autograd.grad(_of_given_phrases(holds, subjects, torch.ones(4, 4), batch), holds)
-    assert batch.own_photo[0] == 0
-    assert gradients[0].sum(1).sign().tolist() == [-1, 0, 1, 1]
+    common, rare = gradients[:2].sum(2) / gradients[0, 3].sum()
+    assert common.tolist() == pytest.approx([-3, 0.25, 1, 1])
+    assert rare.tolist() == pytest.approx([-3, 1, 1, 1])

@@ -68,7 +68,7 @@ def test_shares_of_the_photos_are_nested_and_apart_from_those_held_out(scene_cac
 def test_a_budget_of_boxes_is_kept_to_helps_and_is_marked(arca, tmp_path):
     cache = scenes.write_cache(tmp_path / "cache", scenes.generate(train=60, val=40))
     rows = Cache(cache).select(["train"])
-    _, (right, _), count, _ = method_of(ArcaRecipe(box_budget=7)).supervision(Cache(cache), rows, None)
+    _, (right, *_), count, _ = method_of(ArcaRecipe(box_budget=7)).supervision(Cache(cache), rows, None)
     chosen = Cache(cache).anchors(Cache(cache).photos.ids[rows.photos]).boxes_xyxy[right]
     assert count == 7
     assert chosen.tolist() == rows.boxes_xyxy[right.any(1)].tolist()

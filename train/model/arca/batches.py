@@ -59,10 +59,11 @@ class MatchTargets(NamedTuple):
 
 
 class Targets(NamedTuple):
-    """All that a fit is told of its B rows beyond their phrases."""
+    """What a fit knows of each of its B rows beyond its phrase."""
 
     right_anchors: np.ndarray | None = None  # [B, K] true at anchors that match the row's box, if it is in the budget
     has_no_target: np.ndarray | None = None  # [B] true where the user says that the phrase fits nothing
+    commonness: np.ndarray | None = None  # [B] 1 - 1 / the number of photos of which the same phrase is said
 
 
 class Batch(NamedTuple):
@@ -75,6 +76,7 @@ class Batch(NamedTuple):
     right_anchors: Tensor | None = None  # [B, K] true at anchors that match the row's box, if it is in the budget
     made_matches: MatchTargets | None = None
     with_target: Tensor | None = None  # the given rows that fit something in their photo, unless all do
+    commonness: Tensor | None = None  # [B] see `Targets`
 
 
 @dataclass(frozen=True)
@@ -134,7 +136,9 @@ class AnchorExamples(Examples):
             said = made.message
             known = made.holds, made.joints, said.classes, said.landmark_classes, said.counts
             matches = MatchTargets(*map(self._send, known))
-        right_anchors, has_no_target = (None if each is None else each[sample.given] for each in self.targets)
+        right_anchors, has_no_target, commonness = (
+            None if each is None else each[sample.given] for each in self.targets
+        )
         return Batch(
             phrases=self._phrases(sample.tokens, sample.subject_spans),
             scenes=self.scenes(sample.photos),
@@ -142,6 +146,7 @@ class AnchorExamples(Examples):
             made_fits=self._send(made.fits) if made else None,
             made_matches=matches,
             right_anchors=None if right_anchors is None else self._send(right_anchors),
+            commonness=None if commonness is None else self._send(commonness),
             with_target=None if has_no_target is None else self._send(np.flatnonzero(~has_no_target)),
         )
 

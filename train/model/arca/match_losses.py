@@ -36,8 +36,9 @@ def _of_made_phrases(holds: Tensor, is_real: Tensor, targets: MatchTargets) -> T
 def _of_given_phrases(holds: Tensor, subjects: Tensor, is_real: Tensor, batch: Batch) -> Tensor:
     """Teach the user's words: a given phrase is true of something in its own photo, and seldom in another.
 
-    A photo with a thing of the class that is asked for proves nothing. With few classes, most photos have one.
+    But one that is said of many photos, such as "the platelet", is likely true wherever its class is.
     """
+    assert batch.commonness is not None
     presence = (holds + is_real.log()).amax(2)
     is_present = torch.eye(holds.shape[1], device=holds.device)[batch.own_photo]
     if batch.with_target is not None:
@@ -45,7 +46,7 @@ def _of_given_phrases(holds: Tensor, subjects: Tensor, is_real: Tensor, batch: B
     weights = _photo_weights(holds.shape[1], 1, holds.device)[batch.own_photo]
     is_asked_for = subjects.argmax(1)[:, None, None] == 1 + batch.scenes.classes
     is_other = batch.own_photo[:, None] != torch.arange(holds.shape[1], device=holds.device)
-    weights = weights * (1 - is_other * (is_asked_for * is_real).amax(2))
+    weights = weights * (1 - is_other * batch.commonness[:, None] * (is_asked_for * is_real).amax(2))
     return binary_cross_entropy_with_logits(presence, is_present, weights, reduction="none").sum(1).mean()
 
 

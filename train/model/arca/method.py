@@ -33,9 +33,10 @@ class ArcaMethod(Method):
 
     def supervision(self, cache: Cache, rows: Expressions, labels: Path | None) -> Supervision:
         """Tell which phrases are said to fit nothing. No box is told, unless `box_budget` draws some rows."""
-        budget, targets = (
-            self.recipe.box_budget,
-            Targets(has_no_target=rows.has_no_target if rows.has_no_target.any() else None),
+        budget = self.recipe.box_budget
+        targets = Targets(
+            has_no_target=rows.has_no_target if rows.has_no_target.any() else None,
+            commonness=_commonness(rows) if self.recipe.learns_matches else None,
         )
         if not budget:
             return Supervision(rows, targets)
@@ -62,3 +63,9 @@ class ArcaMethod(Method):
     ) -> Arca:
         assert widths
         return Arca(self.recipe, widths, features.detector, vocabulary_size, extension)
+
+
+def _commonness(rows: Expressions) -> np.ndarray:
+    _, phrases = np.unique(rows.tokens, axis=0, return_inverse=True)
+    photos_of_phrase = np.bincount(np.unique(np.stack([phrases, rows.photos]), axis=1)[0])
+    return (1 - 1 / photos_of_phrase[phrases]).astype(np.float32)
