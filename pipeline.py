@@ -32,9 +32,7 @@ masks_option = click.option("--masks", is_flag=True, help="Also outline each box
 def recipe_options(command: Any) -> Any:
     """Add the options that `fit` and `sweep` share."""
     options = [
-        click.option(
-            "--recipe", default="default", show_default=True, help="default, quick, paper, plaed, plaed-paper."
-        ),
+        click.option("--recipe", metavar="NAME", help="default, quick, paper, plaed or plaed-paper."),
         click.option("--config", type=PATH, metavar="FILE", help="A TOML file of changes to the recipe."),
         click.option("--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a setting. Repeatable."),
         click.option("--epochs", type=int, metavar="N", help="Short for --set epochs=N."),
@@ -173,6 +171,7 @@ def extract_features_command(experts: tuple[str, ...], **options: Any) -> None:
 @main.command("fit")
 @click.argument("cache")
 @click.option("--out", required=True, metavar="RUN", help="The run folder to make or finish.")
+@click.option("--from", "start_from", metavar="RUN", help="Start with the weights and recipe of a run, or pretrained.")
 @recipe_options
 @click.option("--seed", type=int, metavar="N", help="Short for --set seed=N.")
 @device_option
@@ -273,7 +272,7 @@ def export_command(**options: Any) -> None:
 @click.option("--seeds", default=1, show_default=True, metavar="N", help="Fits for each setting.")
 @click.option("--ablate", is_flag=True, help="Change one value at a time, instead of trying all combinations.")
 @click.option("--trials", type=int, metavar="N", help="Search with Optuna, trying this many settings.")
-@click.option("--rank-by", metavar="SCORE", help="accuracy or retrieval.  [default: accuracy if val has boxes]")
+@click.option("--rank-by", metavar="SCORE", help="accuracy, proxy or retrieval.  [default: the first that val allows]")
 @click.option("--all-splits", is_flag=True, help="Then score the best setting on every split.")
 @recipe_options
 @click.option("--workers", type=int, metavar="N", help="Trials at once.  [default: one per core, or 4 on a GPU]")

@@ -37,14 +37,14 @@ ADDITIONS = {
     "Weight decay": "weight_decay=0",
     "Matches": "matches=false",
 }
-TABLE_2 = {
-    "Baseline, flat": "enhancer=false relation_encoder=false",
-    "+ AttrEnhancer, flat": "relation_encoder=false",
-    "+ AnchorRel": "enhancer=false",
-    "+ both": "",
+PARTS = {
+    "Nothing": "",
+    "The attribute enhancer": "enhancer=false",
+    "The relation encoder": "relation_encoder=false",
+    "Both": "enhancer=false relation_encoder=false",
+    "L_div": "diversity_weight=0",
+    "L_cons": "consistency_weight=0",
 }
-LOSSES = {"Nothing": "", "L_div": "diversity_weight=0", "L_cons": "consistency_weight=0"}
-SHARES = {"A quarter": "train_share=0.25", "A half": "train_share=0.5", "All": ""}
 ALL_BOXES = "box_budget=1000000"
 
 
@@ -143,12 +143,12 @@ def agreement(rows):
 
 
 def page(results):
-    default = results.sweep_changes({*TABLE_2.values(), *SHARES.values(), ALL_BOXES})
+    default = results.sweep_changes({ALL_BOXES})
     alone = results.from_photos_alone()
     multilingual, fine = map(results.with_preset, ("multilingual", "fine"))
     translated = multilingual.by_seed(multilingual.sweep()[0])
     quick = results.sweep_changes(
-        {*ADDITIONS.values(), *LOSSES.values()}, "--recipe=quick", "--set=relation_encoder=true"
+        {*ADDITIONS.values(), *PARTS.values()}, "--recipe=quick", "--set=relation_encoder=true"
     )
     recipes = {
         "`default`": results.by_seed(default[""]),
@@ -174,10 +174,8 @@ def page(results):
         controls=results.table("Control", controls),
         probes=results.table("Recipe", recipes, probes) if probes else "Not measured.",
         languages=results.table("Preset", languages, results.by_dataset("translated") or summary),
-        shares=results.table_of("Train photos and their phrases", SHARES, default, summary),
-        table_2=results.table_of("", TABLE_2, default, with_probes),
+        parts=results.table_of("Without", PARTS, quick, with_probes),
         additions=results.table_of("Without", ADDITIONS, quick, with_probes),
-        losses=results.table_of("Without", LOSSES, quick, summary),
         **agreement(list(quick.values())),
     )
 

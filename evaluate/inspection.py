@@ -26,11 +26,11 @@ def inspect(path: PathLike, *, verify: bool = False) -> dict[str, Any]:
     if is_url(path) or Manifest.is_in(path):
         return _describe_cache(path, verify)
     path = Path(path)
-    if path.is_dir():
-        from arca.train.runs import RunRecord  # loads torch, which caches and annotation files are spared
+    if not path.is_file():
+        from arca.train.runs import RunRecord, run_folder  # loads torch, which caches and annotation files are spared
 
-        if RunRecord.is_in(path):
-            return _describe_run(path, verify)
+        if RunRecord.is_in(folder := run_folder(path)):
+            return _describe_run(folder, verify)
     if not path.exists():
         raise ArcaError(f"{path} does not exist.")
     try:

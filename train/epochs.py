@@ -71,3 +71,5 @@ def _announce(trainer: Trainer, record: RunRecord) -> None:
     how += [f"{ranks} ranks"] * (ranks > 1) + ["streaming"] * examples.waits_for_files
     data = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count or name == "phrases")
     logger.info(f"Training {record.parameters:,} parameters on {data} ({', '.join(how)}).")
+    if origin := record.started_from:
+        logger.info(f"Starting from {origin.run}, at {origin.rate_share:.1%} of the learning rate.")

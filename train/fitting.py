@@ -27,7 +27,9 @@ from arca.train.loop import Trainer
 from arca.train.made_phrases import speaker_for
 from arca.train.model.methods import method_of, photo_folder, refuse_unread_photos
 from arca.train.recipes import AnyRecipe, resolve_recipe
-from arca.train.runs import Run, RunInProgress, RunRecord, cache_for_fit
+from arca.train.recipes.base import MOST_EPOCHS
+from arca.train.runs import Run, RunInProgress, RunRecord, TrainPhotos, cache_for_fit
+from arca.train.starting import Start, suggest_pretrained
 
 
 @collective
@@ -35,7 +37,8 @@ def fit(
     cache: PathLike,
     *,
     out: PathLike,
-    recipe: str = "default",
+    recipe: str | None = None,
+    start_from: PathLike | None = None,
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     epochs: int | None = None,
@@ -49,7 +52,8 @@ def fit(
 ) -> Path:
     """Train a head on the cache's train rows, or finish the same run if `out` holds it.
 
-    `config` (a TOML file), `settings`, and then `epochs`, `seed` and `datasets` change the named recipe.
+    `start_from` is a run, or "pretrained", whose weights the head starts with. Its recipe is then the default one.
+    `config` (a TOML file), `settings`, and then `epochs`, `seed` and `datasets` change the recipe.
     For PLAED, `labels` is a file of boxes to use in place of the cache's, and `images` has the photos to fine-tune on.
     For ARCA, `extension` is a Python file with a subclass of `Extension`.
     `on_epoch(run, model, epoch)` may return scores, which join that epoch's metrics. Returns the run's path.
@@ -57,7 +61,9 @@ def fit(
     ranks, out = Ranks.joined(), local_path(out)
     extension_file = load_extension(extension) if extension else None
     declared = settings_of(extension_file)
-    resolved = resolve_recipe(recipe, config, settings, declared, epochs=epochs, seed=seed, datasets=datasets)
+    start = Start(start_from) if start_from else None
+    base = recipe or (start.recipe if start else "default")
+    resolved = resolve_recipe(base, config, settings, declared, epochs=epochs, seed=seed, datasets=datasets)
     refuse_unread_photos(resolved, images)
     chosen_device = pick_device(device)
     gpus = ranks.from_all([(socket.gethostname(), chosen_device.index)]) if chosen_device.type == "cuda" else []
@@ -65,8 +71,12 @@ def fit(
         raise ArcaError("Each rank of a fit needs a GPU of its own. Start fewer ranks, and leave out --device cuda:N.")
     if ranks.leads:
         DiskFolder(out).require_no_writer()
-    prepared = Fit(cache_for_fit(cache, out, ranks), resolved, extension_file, chosen_device, labels, images)
+    opened = start.run.open_cache(cache) if start else cache_for_fit(cache, out, ranks)
+    prepared = Fit(opened, resolved, extension_file, chosen_device, labels, images, start)
     prepared.warn_of_cuts()
+    if start:
+        start.warn_of_seen_photos(opened)
+    suggest_pretrained(opened, prepared.record, len(prepared.photos.ids))
     prepared.run(out, on_epoch, ranks)
     return out
 
@@ -82,15 +92,17 @@ class Fit:
         device: torch.device,
         labels: PathLike | None = None,
         images: PathLike | None = None,
+        start: Start | None = None,
     ) -> None:
         method = method_of(recipe)
         method.require_options(has_extension=bool(extension), has_labels=bool(labels))
         self.cache = cache
-        features, folder = method.features(cache), photo_folder(recipe, images)
+        features = start.features(cache, recipe) if start else method.features(cache)
+        folder = photo_folder(recipe, images)
         train_rows, self.held_out = training_rows(cache, recipe)
         supervision = method.supervision(cache, train_rows, Path(labels) if labels else None)
         rows = supervision.rows
-        vocabulary = method.vocabulary(cache, rows)
+        vocabulary = start.record.vocabulary if start else method.vocabulary(cache, rows)
         encoded = EncodedRows.from_cache(cache, rows, features.experts, folder)
         assert encoded.anchors
         if folder:  # or else scoring them would fail, an epoch from now
@@ -101,9 +113,11 @@ class Fit:
                 f"{cache.path} has no phrases, and none are made from detections. Extract with an annotation file, "
                 "or use a detector with classes and a recipe with made_phrases."
             )
-        recipe = recipe.for_rows(len(rows)).model_copy(update={} if speaker else {"made_phrases": 0})
+        # The new photos are seen no more often than the start's were, or a few would be learned by heart.
+        recipe = recipe.for_rows(len(rows), start.record.recipe.epochs if start else MOST_EPOCHS)
+        recipe = recipe.model_copy(update={} if speaker else {"made_phrases": 0})
         self.examples = replace(method.examples(encoded, vocabulary, device, supervision.targets), speaker=speaker)
-        self.photos = encoded.photos
+        self.photos = TrainPhotos(encoded.photos.ids.tolist(), encoded.photos.fingerprints)
         with self._own_random_numbers():
             torch.manual_seed(recipe.seed)
             module = extension.extension if extension else None
@@ -121,11 +135,14 @@ class Fit:
             boxes_trained_on=supervision.annotated_boxes,
             labels_trained_on=supervision.predicted_boxes,
             rows_sha256=self.examples.digest(),
-            photos_sha256=digest(self.photos.ids.tolist()),
+            photos_sha256=digest(self.photos.ids),
             code_sha256=code_digest(recipe, features.experts, Path(extension.record.file) if extension else None),
             vocabulary=tuple(vocabulary),
             train_phrase_words=tuple(words_of(cache, rows)),
         )
+        if start:
+            start.load_into(self.model)
+            self.record, self.photos = start.continued_by(self.record, self.photos)
 
     def warn_of_cuts(self) -> None:
         rows = self.cache.select(datasets=self.record.recipe.datasets)
@@ -135,8 +152,11 @@ class Fit:
         """Train, and write the run to `out`."""
         if found := differences(self.record.identity(), ranks.from_leader(self.record.identity())):
             raise ArcaError(f"Rank {ranks.rank} would fit another run than rank 0. Here,{listing(found)}")
+        rate_share = self.record.started_from.rate_share if self.record.started_from else 1
         with self._own_random_numbers():
             trainer = Trainer(self.model.to(self.examples.device), self.examples, ranks, quiet)
+            for group in trainer.optimizer.param_groups:
+                group["share_of_rate"] *= rate_share
             if ranks.leads:
                 with Run.claim(out, self.record, self.photos):
                     lead(trainer, RunInProgress(out, self.cache), on_epoch)

@@ -20,9 +20,9 @@ from arca.cache.errors import ArcaError, listing
 from arca.cache.files import PathLike, digest, file_digest, is_url, local_path, publish
 from arca.cache.folders import DiskFolder
 from arca.cache.manifest import FolderRecord
-from arca.cache.records import differences, parse_json
+from arca.cache.records import Record, differences, parse_json
 from arca.cache.settings import FeatureSettings, ModelSettings
-from arca.cache.tables import Expressions, Photos, unknown_fingerprints
+from arca.cache.tables import Expressions, unknown_fingerprints
 from arca.extract.runtime.ranks import Ranks
 from arca.extract.text.tokens import warn_of_cuts
 from arca.train.data.examples import InputWidths
@@ -36,7 +36,17 @@ logger = logging.getLogger(__name__)
 WEIGHTS, CHECKPOINT, METRICS = "weights.safetensors", "checkpoint.safetensors", "metrics.jsonl"
 PHOTO_IDS, FINGERPRINTS = "train_photos.txt", "train_fingerprints.safetensors"
 WITHIN_RUN = "./"  # begins the source of a model in an export
+PRETRAINED = "pretrained"  # in place of a run's path, the word for the head that comes with the package
+PRETRAINED_FOLDER = Path(__file__).with_name(PRETRAINED)
 Metrics = Mapping[str, float]
+
+
+class Origin(Record):
+    """The run from whose weights a fit started."""
+
+    run: str
+    weights_sha256: str
+    rate_share: float  # of the recipe's learning rate, at which the fit went on
 
 
 class RunRecord(FolderRecord):
@@ -48,7 +58,8 @@ class RunRecord(FolderRecord):
     format_version: int = 5
     recipe: AnyRecipe = Field(discriminator="model")
     extension: ExtensionRecord | None
-    cache: str
+    started_from: Origin | None = None  # its photos, boxes and words count as this run's too
+    cache: str  # empty for the pretrained head
     images: str | None = None  # the photos' folder, of a run that fine-tunes
     features: FeatureSettings  # with the experts that the head reads, in its order
     widths: InputWidths
@@ -74,6 +85,7 @@ class RunRecord(FolderRecord):
     def identity(self) -> dict[str, Any]:
         """Return the fields that must agree for two runs to be the same one."""
         fields = self.model_dump(include={"recipe", "rows_sha256", "code_sha256"})
+        fields["started_from"] = self.started_from and self.started_from.weights_sha256
         return fields | self.features.identity() | {"experts": [expert.key for expert in self.features.experts]}
 
 
@@ -88,19 +100,19 @@ class Run:
     """A run's folder, with its record, weights, metrics and checkpoint."""
 
     def __init__(self, path: PathLike) -> None:
-        self.path = local_path(path)
+        self.path = run_folder(path)
         self.record = RunRecord.read(self.path)
 
     @staticmethod
     @contextmanager
-    def claim(path: Path, record: RunRecord, photos: Photos) -> Iterator[None]:
+    def claim(path: Path, record: RunRecord, photos: TrainPhotos) -> Iterator[None]:
         """Start this run in a folder, or reopen it if the folder holds the same one."""
         DiskFolder(path).require_own(RunRecord.FILE, RunRecord.KIND)
         with DiskFolder(path).sole_writer():
             if RunRecord.is_in(path) and (found := differences(RunRecord.read(path).identity(), record.identity())):
                 raise ArcaError(f"{path} holds another run. Choose another --out, or delete it. There,{listing(found)}")
             record.write(path)
-            publish(path / PHOTO_IDS, "".join(f"{photo_id}\n" for photo_id in photos.ids.tolist()))
+            publish(path / PHOTO_IDS, "".join(f"{photo_id}\n" for photo_id in photos.ids))
             # The tensor is named after its photos, so that another run's cannot pass for it.
             _write_tensors(path / FINGERPRINTS, {record.photos_sha256: torch.from_numpy(photos.fingerprints)})
             yield
@@ -127,6 +139,8 @@ class Run:
 
     def open_cache(self, path: PathLike | None = None) -> Cache:
         """Open a cache that has this run's features. By default, it is the one that the run was fitted on."""
+        if path is None and not self.record.cache:
+            raise ArcaError("The pretrained head comes without a cache. Name one that the default preset has made.")
         if path is None and not (is_url(self.record.cache) or Path(self.record.cache).exists()):
             raise ArcaError(f"{self.path} was fitted on {self.record.cache}, which is gone. Name the cache as well.")
         cache = Cache(self.record.cache if path is None else path, self.record.features.text)
@@ -219,6 +233,16 @@ class RunInProgress(Run):
 
     def open_cache(self, path: PathLike | None = None) -> Cache:
         return self._cache if path is None else super().open_cache(path)
+
+
+def run_folder(path: PathLike) -> Path:
+    """Return the folder that a RUN argument names. A run of the user's own that is called "pretrained" comes first."""
+    if str(path) != PRETRAINED:
+        return local_path(path)
+    if RunRecord.is_in(path):
+        logger.warning(f"Using the run in ./{PRETRAINED}. Rename it to get the head that comes with arca.")
+        return Path(path)
+    return PRETRAINED_FOLDER
 
 
 def cache_for_fit(path: PathLike, out: Path, ranks: Ranks) -> Cache:

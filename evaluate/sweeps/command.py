@@ -43,7 +43,7 @@ def sweep(
     ablate: bool = False,
     rank_by: str | None = None,
     all_splits: bool = False,
-    recipe: str = "default",
+    recipe: str | None = None,
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     epochs: int | None = None,
@@ -65,7 +65,7 @@ def sweep(
     torch_device = pick_device(device)
     _check_options(space, ablate, seeds=seeds, trials=trials, workers=workers)
     extension_settings = settings_of(load_extension(extension) if extension else None)
-    base = resolve_recipe(recipe, config, settings, extension_settings, epochs=epochs, datasets=datasets)
+    base = resolve_recipe(recipe or "default", config, settings, extension_settings, epochs=epochs, datasets=datasets)
     loaded_cache = Cache(cache)
     base, rank_by = _choose_metric(loaded_cache, base, rank_by)
     variants = Variants(base, extension_settings, seeds)

@@ -11,13 +11,15 @@ from PIL import Image
 from skimage import data
 
 from arca.cache import Cache
-from arca.cache.boxes import iou
+from arca.cache.boxes import hits, iou, xywh_to_xyxy
 from arca.extract import detectors, experts, extract_features
 from arca.extract.detectors.base import Candidates
 from arca.extract.runtime.loading import load_model
 from arca.extract.runtime.machine import Cores
 from arca.extract.runtime.network import output_tensors
 from arca.extract.runtime.openvino_model import OpenVinoModel
+from arca.train.recipes import RECIPES
+from arca.train.runs import Run, RunRecord
 
 BOXES_XYXY = {"cat": [30, 150, 330, 350], "person": [420, 40, 630, 340]}
 
@@ -100,3 +102,26 @@ def test_int8_keeps_close_to_floats_even_on_a_plain_background(cache, background
     assert np.median([*map(error, found.features, exact.features)]) < 0.2
     (grid,), (exact_grid,) = both_ways(experts.REGISTRY, cache.settings.experts[0], photo)
     assert 0 < error(grid, exact_grid) < 0.2
+
+
+def test_the_pretrained_head_is_in_step_with_the_defaults(cache):
+    """If this fails, fit it again with benchmarks/make_pretrained.py, and bring its card up to date."""
+    run = Run("pretrained")
+    assert run.record.features == cache.settings
+    assert run.record.recipe == RECIPES["default"].for_rows(run.record.expressions)
+    assert run.record.format_version == RunRecord.newest_version()
+    assert sum(file.stat().st_size for file in run.path.iterdir()) < 3e6
+
+
+def test_the_pretrained_head_finds_things_and_knows_what_is_not_there(cache, arca):
+    phrases = "the cat on the left", "woman in orange", "the cat and the woman", "a giraffe"
+    answers = json.loads(arca("predict", "pretrained", cache.path.parent / "scene.png", *phrases, "--json").stdout)
+    names, boxes_xyxy = np.array(list(BOXES_XYXY)), np.array(list(BOXES_XYXY.values()))
+    found = [
+        sorted(
+            name for match in each["matches"] for name in names[hits(xywh_to_xyxy(np.array(match["bbox"])), boxes_xyxy)]
+        )
+        for each in answers
+    ]
+    assert found == [["cat"], ["person"], ["cat", "person"], []]
+    assert [len(each["matches"]) for each in answers] == [1, 1, 2, 0]

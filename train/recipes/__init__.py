@@ -87,16 +87,16 @@ RECIPES: dict[str, AnyRecipe] = {
 
 
 def resolve_recipe(
-    name: str,
+    base: str | AnyRecipe,
     config: PathLike | None = None,
     settings: Mapping[str, Any] | None = None,
     extension: type[Record] = Record,
     **shortcuts: Any,
 ) -> AnyRecipe:
-    """Change the named recipe by the TOML file, then by `settings`, then by the shortcuts that are not None."""
-    if name not in RECIPES:
-        raise unknown("recipe", name, RECIPES)
-    recipe = RECIPES[name]
+    """Change a recipe, or the one of that name, by the TOML file, `settings` and the shortcuts that are not None."""
+    if isinstance(base, str) and base not in RECIPES:
+        raise unknown("recipe", base, RECIPES)
+    recipe = RECIPES[base] if isinstance(base, str) else base
     if config:
         try:
             from_file = tomllib.loads(Path(config).read_text(encoding="utf-8-sig"))

@@ -90,10 +90,10 @@ class Recipe(Record):
         values = self.model_dump(mode="json", exclude=NOT_SETTINGS) | self.extension
         return {key: value for key, value in values.items() if value is not None}
 
-    def for_rows(self, rows: int) -> Self:
+    def for_rows(self, rows: int, most_epochs: int = MOST_EPOCHS) -> Self:
         """Replace `epochs = 0` by a number. A small data set needs more of them, to make enough steps."""
         enough = math.ceil(self.auto_steps / math.ceil(rows / self.batch_size))
-        return self.model_copy(update={"epochs": self.epochs or max(min(enough, MOST_EPOCHS), self.fewest_epochs)})
+        return self.model_copy(update={"epochs": self.epochs or max(min(enough, most_epochs), self.fewest_epochs)})
 
     def weight_decay_for(self, rows: int) -> float:
         """Return the decay of each step. A fit of over `decay_steps` spreads that many steps' worth over all of its."""
