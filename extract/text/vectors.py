@@ -60,7 +60,7 @@ def load_words(settings: TextSettings) -> WordSource:
     """Load the source that gives word vectors in the way that these settings name."""
     if settings.word_vectors == "table":
         return REGISTRY.load(settings)
-    from arca.extract.text.word_encoder import WordEncoder  # transformers takes seconds to load
+    from arca.extract.text.word_encoder import WordEncoder  # torch takes a second to load
 
     return WordEncoder(REGISTRY.verified_path(settings))
 

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from torch import Tensor, nn
 from tqdm import tqdm
-from transformers import AutoModel
 
-from arca.extract.runtime.network import load_frozen
+from arca.extract.sources import CONFIG, read_json
+from arca.extract.text.distilbert import DistilBert
 from arca.extract.text.vectors import WordPieces
 
 PIECES_AT_ONCE = 1024
@@ -28,6 +29,37 @@ CENTRE_WORDS = """
 Pieces = tuple[int, ...]
 
 
+class SpellingEncoder(nn.Module):
+    """This module turns the [B, L] pieces of B equally long spellings into the [B, C] means of their last states."""
+
+    def __init__(self, folder: Path) -> None:
+        super().__init__()
+        config = read_json(folder / CONFIG)
+        if (config.get("model_type"), config.get("activation")) == ("distilbert", "gelu"):
+            self.model: nn.Module = DistilBert.load(folder)
+        else:
+            self.model = AnyEncoder(folder)
+
+    def forward(self, pieces: Tensor) -> Tensor:
+        return self.model(pieces).mean(1)
+
+
+class AnyEncoder(nn.Module):
+    """Any other encoder, as transformers runs it, with the input and output of `DistilBert`."""
+
+    def __init__(self, folder: Path) -> None:
+        from transformers import AutoModel
+
+        from arca.extract.runtime.network import load_frozen
+
+        super().__init__()
+        self.model = load_frozen(AutoModel, folder, unused="pooler")
+        self.model.pooler = None
+
+    def forward(self, pieces: Tensor) -> Tensor:
+        return self.model(input_ids=pieces).last_hidden_state
+
+
 class WordEncoder:
     """A source of word vectors that runs a language model on each word alone. Threads may share it.
 
@@ -38,10 +70,9 @@ class WordEncoder:
     def __init__(self, folder: Path) -> None:
         self.pieces = WordPieces(folder)
         self.pieces.tokenizer.enable_truncation(MOST_PIECES)
-        self.model = load_frozen(AutoModel, folder, unused="pooler")
-        self.model.pooler = None
-        self.width = self.model.config.hidden_size
-        self._centre = np.mean(list(self._encode(CENTRE_WORDS.split()).values()) or np.zeros((1, self.width), "f4"), 0)
+        self.model = SpellingEncoder(folder)
+        self.width = self.model(torch.zeros(1, 1, dtype=torch.long)).shape[1]
+        self.centre = np.mean(list(self._encode(CENTRE_WORDS.split()).values()) or np.zeros((1, self.width), "f4"), 0)
         self._recent: dict[str, np.ndarray] = {}  # the least recently used comes first
         self._lock = threading.Lock()
 
@@ -49,7 +80,7 @@ class WordEncoder:
         with self._lock:
             found = {word: self._recent[word] for word in words if word in self._recent}
         new = self._encode([word for word in words if word not in found])
-        found |= {word: vector - self._centre for word, vector in new.items()}
+        found |= {word: vector - self.centre for word, vector in new.items()}
         with self._lock:
             for word, vector in found.items():
                 self._recent.pop(word, None)
@@ -74,8 +105,7 @@ class WordEncoder:
         means: dict[Pieces, np.ndarray] = {}
         with tqdm(desc="encode words", total=len(inputs), unit="spelling", delay=2) as bar, torch.inference_mode():
             for batch in _batches(inputs):
-                states = self.model(input_ids=torch.tensor(batch)).last_hidden_state
-                means.update(zip(batch, states.mean(1).numpy(), strict=True))
+                means.update(zip(batch, self.model(torch.tensor(batch)).numpy(), strict=True))
                 bar.update(len(batch))
         return {word: np.mean([means[pieces] for pieces in found], 0) for word, found in spellings.items()}
 
