@@ -1,6 +1,5 @@
 """Phase 2: train a light head on a cache."""
 
-from arca.train.extensions import Extension
-from arca.train.fitting import fit
+from arca.extract.runtime.collector import attach_lazily
 
-__all__ = ["Extension", "fit"]
+__getattr__, __dir__, __all__ = attach_lazily(__name__, __file__)

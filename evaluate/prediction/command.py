@@ -2,15 +2,18 @@
 
 import logging
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from arca import evaluate
 from arca.cache import ArcaError
 from arca.cache.files import PathLike
 from arca.evaluate.prediction.drawing import draw, require_drawable, save_drawing
-from arca.evaluate.prediction.grounder import Grounder
-from arca.evaluate.prediction.phrases import require_words
+from arca.evaluate.prediction.encoding import start_encoding
+from arca.evaluate.prediction.wording import require_words
 from arca.extract.photos.decoding import opened, reading
+from arca.train.records import RunFolder
 
 logger = logging.getLogger(__name__)
 
@@ -39,8 +42,13 @@ def predict(
         pass  # A photo that cannot be read is refused before the models load.
     if draw_to:
         require_drawable(Path(draw_to), Path(photo))
-    grounder = Grounder(run, masks=masks, extension=extension, device=device)
-    encoded = grounder.encode(photo)
+    folder = RunFolder(run)
+    # The head needs torch, which `evaluate.Grounder` imports. That takes as long as all the vision models' work.
+    with ThreadPoolExecutor(1) as pool:
+        early = start_encoding(pool, photo, folder.models(), device)
+        options: dict[str, Any] = {"masks": masks, "extension": extension, "device": device}
+        grounder = evaluate.Grounder(folder.path.absolute(), lazy=bool(early), **options)
+        encoded = grounder.encode(early.result() if early else photo)
     groundings = grounder(encoded, phrases)
     if groundings and top > (most := 1 + len(groundings[0].alternatives)):
         logger.warning(f"--top is {top}, but this run gives at most {most} for a phrase.")

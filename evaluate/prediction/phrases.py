@@ -9,13 +9,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from arca.cache import ArcaError
 from arca.cache.tables import TokenStates, Words, strings
 from arca.evaluate.prediction.export import PARSER_FOLDER
-from arca.extract.annotations.rows import LONGEST_TEXT
+from arca.evaluate.prediction.wording import require_words
 from arca.extract.text import vectors
 from arca.extract.text.spans import SubjectFinder
-from arca.extract.text.tokens import WORD, split_words, tokenize
+from arca.extract.text.tokens import split_words, tokenize
 from arca.extract.text.unknown import UnknownWords
 from arca.extract.text.vocabulary import all_words
 from arca.train.runs import Run
@@ -73,14 +72,3 @@ class PhraseEncoder:
     def _states(self, phrase_ids: Sequence[str]) -> TokenStates:
         assert self._language
         return TokenStates.join(list(self._language.tables(phrase_ids)))
-
-
-def require_words(phrases: Sequence[str]) -> None:
-    """Refuse a phrase that has no word, is too long, or is not valid text."""
-    for text in phrases:
-        if isinstance(text, str) and (len(text) > LONGEST_TEXT or "\0" in text):
-            raise ArcaError(f"The phrase {text[:30]!r} has a NUL, or more than {LONGEST_TEXT:,} characters.")
-        if not (isinstance(text, str) and WORD.search(text) and split_words(text)):
-            raise ArcaError(f"The phrase {text!r} has no word in it.")
-        if text.encode(errors="replace").decode() != text:
-            raise ArcaError(f"The phrase {text!a} is not UTF-8.")

@@ -43,6 +43,10 @@ class GraphRecord(Record):
     onnx_sha256: str = ""
     failure: str = ""  # why the model does not convert
 
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls.model_validate_json((folder / RECORD_FILE).read_bytes())
+
 
 class Graph(NamedTuple):
     """A graph is a model that was converted to ONNX, in a folder of its own."""
@@ -54,7 +58,7 @@ class Graph(NamedTuple):
     def read(cls, folder: Path) -> Self | None:
         """Return the graph in this folder, or None if it is absent or damaged."""
         with suppress(OSError, ValueError):
-            record = GraphRecord.model_validate_json((folder / RECORD_FILE).read_bytes())
+            record = GraphRecord.read(folder)
             if record.failure or record.onnx_sha256 == file_digest(folder / ONNX_FILE):
                 return cls(folder, record)
         return None
@@ -62,16 +66,28 @@ class Graph(NamedTuple):
 
 def graph_of(registry: Registry, settings: VisionSettings) -> Graph:
     """Return the model's graph, and convert it first if that has not been done before."""
-    made_from = settings.model_dump(include={"family", "weights_sha256", "size", "quantisation"})
-    made_from["is_grid"] = bool(getattr(settings, "cells", 0))  # timm's input then has another size
-    key = digest([registry.family_of(settings).runner, json.dumps(made_from, sort_keys=True), _converter()])
-    for root in _roots():
-        folder = root / f"{settings.family.replace(':', '-')}-{key[:16]}"
+    for folder in _folders(registry, settings):
         if graph := Graph.read(folder) or _convert_once(registry, settings, folder):
             if graph.record.failure:
                 raise ConversionError(f"{graph.record.failure}; to try again, delete {folder}")
             return graph
     raise ConversionError("there is no folder to keep it in; name one in ARCA_GRAPHS")
+
+
+def record_of(registry: Registry, settings: VisionSettings) -> GraphRecord | None:
+    """Return the outcome of the model's conversion, if there has been one. The graph itself is not checked."""
+    for folder in _folders(registry, settings):
+        with suppress(OSError, ValueError):
+            return GraphRecord.read(folder)
+    return None
+
+
+def _folders(registry: Registry, settings: VisionSettings) -> Iterator[Path]:
+    """Yield the folders in which the model's graph may be. Their name has a digest of all that decides it."""
+    made_from = settings.model_dump(include={"family", "weights_sha256", "size", "quantisation"})
+    made_from["is_grid"] = bool(getattr(settings, "cells", 0))  # timm's input then has another size
+    key = digest([registry.family_of(settings).runner, json.dumps(made_from, sort_keys=True), _converter()])
+    return (root / f"{settings.family.replace(':', '-')}-{key[:16]}" for root in _roots())
 
 
 def _roots() -> Iterator[Path]:

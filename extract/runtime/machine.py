@@ -19,6 +19,10 @@ class Cores(NamedTuple):
     threads: int  # for each of them
 
     @classmethod
+    def for_one_photo(cls) -> Self:
+        return cls(1, count_cores())
+
+    @classmethod
     def for_many_photos(cls) -> Self:
         """Give each core its own photo where possible: none waits for another, and decoding overlaps the models."""
         count = count_cores()

@@ -1,0 +1,2 @@
+from .extensions import Extension as Extension
+from .fitting import fit as fit
