@@ -138,8 +138,8 @@ def _acquire(lock: FileLock, name: str) -> AcquireReturnProxy:
 
 
 def _run_converter(arguments: tuple[object, ...], name: str) -> str:
-    """Run `conversion.py`, with a clock on the screen. Returns the last line that it printed."""
-    command = [sys.executable, "-P", "-m", "arca.extract.runtime.conversion"]
+    """Run `converter.py`, with a clock on the screen. Returns the last line that it printed."""
+    command = [sys.executable, "-P", "-m", "arca.extract.runtime.converter"]
     environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, filter(None, sys.path)))}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
     message: bytes | None = pickle.dumps(arguments)

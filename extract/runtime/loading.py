@@ -68,6 +68,8 @@ def converting_meanwhile(registry: Registry, models: Sequence[VisionSettings], d
     if not lacking or count_cores() == 1:
         yield
         return
+    for settings in lacking:
+        registry.verified_path(settings)  # Downloads stay on this thread, where Ctrl-C reaches them.
     # As a daemon, it does not hold up a process that fails or is interrupted. The converter ends with that process.
     (thread := Thread(target=convert, daemon=True)).start()
     yield

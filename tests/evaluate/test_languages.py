@@ -13,6 +13,7 @@ from arca.extract.text import vectors
 from arca.extract.text.unknown import UnknownWords
 from arca.train import fit
 from project import Project, noise_photo
+from watching import watched
 
 
 @pytest.fixture(scope="module")
@@ -34,6 +35,20 @@ def test_a_multilingual_export_picks_what_label_picks(runs, tmp_path):
     assert [each.bbox for each in found] == [row.bbox for row in labels]
     assert [each.score for each in found] == pytest.approx([row.score for row in labels], abs=2e-4)
     assert (found[-2].subject_words, found[-2].subject) == ((0, 3), "左边的长颈鹿")
+
+
+def test_predict_needs_no_model_library_and_no_network_even_for_new_words(runs, tmp_path):
+    project, english, multilingual = runs
+    photo, phrase, run_folders = project.photos / "1.png", "left wombat", [english, export(multilingual, out=tmp_path)]
+    result, seen = watched(*(["predict", run, photo, phrase, "--json", "--device=cpu"] for run in run_folders))
+    assert not {"timm", "torch._dynamo", "torchvision", "transformers"} & {*seen["modules"]}
+    assert not seen["events"]
+    # The vision models are under way before torch is imported.
+    assert seen["modules"].index("openvino") < seen["modules"].index("torch._C")
+    printed = [json.loads(f"{each}]") for each in result.stdout.split("\n]")[:2]]
+    for (found,), run in zip(printed, run_folders, strict=True):
+        wanted = Grounder(run, device="cpu")(photo, phrase)
+        assert (found["bbox"], found["score"]) == (list(wanted.bbox), pytest.approx(wanted.score, abs=2e-4))
 
 
 def test_a_multilingual_run_names_only_what_it_cannot_tokenise(runs):

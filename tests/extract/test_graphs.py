@@ -1,11 +1,11 @@
 """Converted models: that they compute what PyTorch does, and how they are kept."""
 
-import json
 import os
 import re
 import shutil
 import sys
 import tempfile
+import threading
 from contextlib import nullcontext
 from pathlib import Path
 from types import SimpleNamespace
@@ -17,8 +17,10 @@ import torch
 
 import processes
 from arca.cache import ArcaError, Cache
+from arca.cache.settings import ANCHORS
 from arca.extract import detectors, experts
 from arca.extract.experts.dinov2 import Dinov2
+from arca.extract.jobs import encoder
 from arca.extract.presets import choose_preset
 from arca.extract.runtime import conversion, graphs, loading, openvino_model
 from arca.extract.runtime.loading import load_model
@@ -27,18 +29,10 @@ from arca.extract.runtime.openvino_model import OpenVinoModel
 from arca.extract.runtime.torch_model import TorchModel
 from arca.extract.sources import Family
 from project import features_of, noise_photo
+from watching import watched
 
 CPU, ONE_CORE = torch.device("cpu"), Cores(1, 1)
 SHAPES = [(96, 64), (70, 90), (333, 333), (900, 2), (1, 500), (1, 1)]
-# The command, which then tells what it imported and each time that Python touched a socket or started a program.
-WATCHED = """
-import atexit, json, sys
-events = []
-sys.addaudithook(lambda event, _: event.startswith(("socket.", "urllib.", "os.fork")) and events.append(event))
-atexit.register(lambda: print(json.dumps({"events": events, "modules": [*sys.modules]})))
-from arca.pipeline import main
-main()
-"""
 
 
 def settings_of(models, detector="detr", expert="dinov2", **changes):
@@ -96,8 +90,7 @@ def test_one_graph_gives_pytorchs_results_for_photos_of_any_shape(models, family
 def test_a_warm_run_opens_no_socket_and_loads_no_pytorch(project, monkeypatch):
     project.extract(out=project.root / "first")
     monkeypatch.delenv("CI", raising=False)  # which would silence OpenVINO's telemetry by itself
-    result = processes.succeed(sys.executable, "-c", WATCHED, *project.command_line())
-    seen = json.loads(result.stdout.splitlines()[-1])
+    result, seen = watched(project.command_line())
     assert "Computed 6 photos" in result.stderr
     assert "Converting" not in result.stderr
     assert "openvino" in seen["modules"]
@@ -155,6 +148,7 @@ def test_a_model_that_does_not_convert_runs_in_pytorch_and_is_not_tried_again(ex
     for _ in range(2):
         assert isinstance(load_model(experts.REGISTRY, expert, "cpu", ONE_CORE), TorchModel)
     assert len(attempts) == 1
+    assert not loading.is_converted(experts.REGISTRY, expert, "cpu")
     assert [bool(re.match("tiny-dinov2 runs in PyTorch.*differs from PyTorch's", each)) for each in warnings] == [1, 1]
 
 
@@ -212,6 +206,25 @@ def test_each_thing_that_changes_a_graph_changes_its_folder(expert, own_copy, mo
     monkeypatch.setattr(graphs, "_converter", lambda: "a later release")
     graphs.graph_of(experts.REGISTRY, expert)
     assert len(own_copy[1]) == 5
+
+
+def test_an_expert_is_converted_while_the_detector_loads(expert, own_copy, models, monkeypatch):
+    def meeting(function):
+        def wait_for_the_other(*arguments):
+            both.wait()
+            return function(*arguments)
+
+        return wait_for_the_other
+
+    both = threading.Barrier(2, timeout=30)
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    monkeypatch.setattr(graphs, "_run_converter", meeting(graphs._run_converter))
+    monkeypatch.setattr(encoder, "_load_detector", meeting(Mock()))
+    assert not loading.is_converted(experts.REGISTRY, expert, "cpu")
+    loaded = encoder.PhotoEncoder(settings_of(models), [[ANCHORS, expert.key]], "cpu", ONE_CORE)
+    assert isinstance(loaded.models[expert.key], OpenVinoModel)
+    assert len(own_copy[1]) == 1
+    assert [loading.is_converted(experts.REGISTRY, expert, device) for device in ("cpu", "cuda")] == [True, False]
 
 
 def test_the_runtime_can_be_chosen(expert, monkeypatch):

@@ -1,20 +1,22 @@
 """The multilingual preset: its word vectors, and when extraction chooses it."""
 
 import json
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 from tokenizers import Tokenizer
-from transformers import AutoModel
+from transformers import AutoModel, DistilBertConfig, DistilBertForMaskedLM
 
 from arca.cache import ArcaError, Cache
 from arca.extract.annotations import Row
 from arca.extract.presets import PRESETS
 from arca.extract.text import vectors, word_encoder
 from arca.extract.text.languages import foreign_files
-from arca.extract.text.word_encoder import CENTRE_WORDS, WordEncoder
+from arca.extract.text.word_encoder import CENTRE_WORDS, SpellingEncoder, WordEncoder
 
 GERMAN = ["der Hund in der Mitte", "die Tasse rechts neben dem Teller"]
 
@@ -32,6 +34,31 @@ def test_a_word_is_the_mean_state_of_both_spellings_less_the_centre(models):
     found = WordEncoder(folder).vectors(["", "кот", *words])
     assert not found[:2].any()
     np.testing.assert_allclose(found[2:], [mean_state(word) - centre for word in words], atol=1e-5)
+
+
+@pytest.mark.parametrize("activation", ["gelu", "relu"])
+def test_a_distilbert_with_a_head_and_in_half_precision_gives_what_transformers_gives(tmp_path, activation):
+    torch.manual_seed(0)
+    config = DistilBertConfig(vocab_size=30, dim=12, n_layers=2, n_heads=3, hidden_dim=8, activation=activation)
+    model = DistilBertForMaskedLM(config)
+    for weight in model.parameters():
+        torch.nn.init.normal_(weight, std=0.5)  # As transformers starts them, attention is even and norms do nothing.
+    model.half().save_pretrained(tmp_path)
+    pieces = torch.randint(30, (4, 5))
+    expected = model.float().eval().distilbert(pieces).last_hidden_state.mean(1)
+    torch.testing.assert_close(SpellingEncoder(tmp_path)(pieces), expected)
+
+
+def test_an_encoder_with_missing_or_damaged_weights_is_refused(models, tmp_path):
+    file = shutil.copytree(models["encoder"], tmp_path / "encoder") / "model.safetensors"
+    weights = load_file(models["encoder"] / file.name)
+    del weights["transformer.layer.0.ffn.lin2.bias"]
+    save_file(weights, file)
+    with pytest.raises(ArcaError, match=r"lacks these weights:\s+transformer.layer.0.ffn.lin2.bias"):
+        WordEncoder(file.parent)
+    file.write_bytes(b"cut off")
+    with pytest.raises(ArcaError, match="are damaged"):
+        WordEncoder(file.parent)
 
 
 def test_threads_get_the_same_vectors_whatever_the_batch_and_the_memory(models, monkeypatch):
