@@ -45,7 +45,7 @@ def verify_models(features: FeatureSettings) -> None:
     for model in features.models():
         registry = REGISTRIES[type(model)]
         if model.family in registry.families:
-            registry.verified_path(model)
+            registry.verified_path(model, afresh=True)
 
 
 def _files_of(model: ModelSettings) -> list[Path]:

@@ -12,6 +12,7 @@ from arca.cache.errors import ArcaError, listing, unknown
 from arca.cache.files import digest, file_digest
 from arca.cache.records import parse_json
 from arca.cache.settings import ModelSettings
+from arca.extract.runtime.keeping import remembered_digest
 
 CONFIG = "config.json"
 # Of each pair, the first that there is.
@@ -82,10 +83,13 @@ class Registry:
             )
         return self.families[settings.family]
 
-    def verified_path(self, settings: ModelSettings) -> Path:
-        """Return the model's folder or single file, after checking that it still has the recorded weights."""
+    def verified_path(self, settings: ModelSettings, *, afresh: bool = False) -> Path:
+        """Return the model's folder or single file, after checking that it still has the recorded weights.
+
+        `afresh` reads even files that look unchanged, and so finds the decay of a disk.
+        """
         self.family_of(settings)
-        path, weights_sha256 = self._locate(settings.source, settings.family)
+        path, weights_sha256 = self._locate(settings.source, settings.family, afresh)
         if weights_sha256 != settings.weights_sha256:
             raise ArcaError(
                 f"The {self.role} {settings.source} no longer has the weights that made these features "
@@ -120,12 +124,11 @@ class Registry:
             raise MissingModelError(f"The {self.role} {source} is gone. Put it back, or use a run from `arca export`.")
         return [Path(source)]
 
-    def _locate(self, source: str, family: str) -> tuple[Path, str]:
+    def _locate(self, source: str, family: str, afresh: bool = False) -> tuple[Path, str]:
         """Return the model's folder or single file, and the digest of its files."""
         paths = self.files_of(source, family)
-        if self.families[family].files:
-            return paths[0].parent, digest(map(file_digest, paths))
-        return paths[0], file_digest(paths[0])
+        digests = list(map(file_digest if afresh else remembered_digest, paths))
+        return (paths[0].parent, digest(digests)) if self.families[family].files else (paths[0], digests[0])
 
 
 def find_all(searches: Iterable[Callable[[], Any]]) -> list[Any]:

@@ -3,8 +3,9 @@
 On a CPU, a model whose graph is at hand needs neither torch nor transformers.
 
 network.py, framing.py      A model as one PyTorch module, and how photos become its input
-conversion.py, graphs.py    Its export to ONNX, and the folder in which that is kept
+conversion.py, graphs.py    Its export to ONNX, once for all commands
 converter.py                The process that exports it
+keeping.py                  The folder in which graphs and other slow results are kept
 quantisation.py             Its form in 8-bit integers
 openvino_model.py           Running the graph on a CPU
 torch_model.py              Running the module, anywhere else

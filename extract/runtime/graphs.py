@@ -1,13 +1,11 @@
 """The user's folder of converted models. Each is converted once, by whichever process needs it first."""
 
-import getpass
 import json
 import logging
 import os
 import pickle
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
@@ -16,13 +14,13 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 from filelock import AcquireReturnProxy, FileLock, Timeout
-from platformdirs import user_cache_path
 from tqdm import tqdm
 
-from arca.cache.files import digest, file_digest
+from arca.cache.files import digest
 from arca.cache.records import Record
 from arca.cache.settings import VisionSettings
 from arca.extract.runtime.framing import Framing
+from arca.extract.runtime.keeping import remembered_digest, roots
 from arca.extract.sources import Registry
 
 logger = logging.getLogger(__name__)
@@ -59,7 +57,7 @@ class Graph(NamedTuple):
         """Return the graph in this folder, or None if it is absent or damaged."""
         with suppress(OSError, ValueError):
             record = GraphRecord.read(folder)
-            if record.failure or record.onnx_sha256 == file_digest(folder / ONNX_FILE):
+            if record.failure or record.onnx_sha256 == remembered_digest(folder / ONNX_FILE):
                 return cls(folder, record)
         return None
 
@@ -87,19 +85,7 @@ def _folders(registry: Registry, settings: VisionSettings) -> Iterator[Path]:
     made_from = settings.model_dump(include={"family", "weights_sha256", "size", "quantisation"})
     made_from["is_grid"] = bool(getattr(settings, "cells", 0))  # timm's input then has another size
     key = digest([registry.family_of(settings).runner, json.dumps(made_from, sort_keys=True), _converter()])
-    return (root / f"{settings.family.replace(':', '-')}-{key[:16]}" for root in _roots())
-
-
-def _roots() -> Iterator[Path]:
-    """Yield the folders to keep graphs in: the user's cache and then, for a read-only home, a temporary one."""
-    yield Path(os.environ.get("ARCA_GRAPHS") or user_cache_path("arca", appauthor=False) / "graphs").absolute()
-    user = os.getuid() if hasattr(os, "getuid") else getpass.getuser()
-    with suppress(OSError):
-        root = Path(tempfile.gettempdir(), f"arca-graphs-{user}")
-        root.mkdir(mode=0o700, exist_ok=True)
-        # Anyone can make a folder of that name, and could plant graphs in it. Windows has a folder for each user.
-        if os.name == "nt" or (root.lstat().st_uid == user and not root.lstat().st_mode & 0o077):
-            yield root
+    return (root / f"{settings.family.replace(':', '-')}-{key[:16]}" for root in roots())
 
 
 @cache

@@ -10,9 +10,10 @@ import torch
 from torch import Tensor, nn
 from tqdm import tqdm
 
+from arca.extract.runtime.keeping import remembered, remembered_digest
 from arca.extract.sources import CONFIG, read_json
 from arca.extract.text.distilbert import DistilBert
-from arca.extract.text.vectors import WordPieces
+from arca.extract.text.vectors import TABLE, WordPieces
 
 PIECES_AT_ONCE = 1024
 MOST_PIECES = 64  # of one word
@@ -71,8 +72,9 @@ class WordEncoder:
         self.pieces = WordPieces(folder)
         self.pieces.tokenizer.enable_truncation(MOST_PIECES)
         self.model = SpellingEncoder(folder)
-        self.width = self.model(torch.zeros(1, 1, dtype=torch.long)).shape[1]
-        self.centre = np.mean(list(self._encode(CENTRE_WORDS.split()).values()) or np.zeros((1, self.width), "f4"), 0)
+        depends_on = [CENTRE_WORDS, *(remembered_digest(folder / name) for name in TABLE.files)]
+        self.centre = np.frombuffer(remembered(lambda: self._find_centre().tobytes(), depends_on), np.float32).copy()
+        self.width = len(self.centre)
         self._recent: dict[str, np.ndarray] = {}  # the least recently used comes first
         self._lock = threading.Lock()
 
@@ -89,6 +91,12 @@ class WordEncoder:
                 del self._recent[next(iter(self._recent))]
         zeros = np.zeros(self.width, np.float32)
         return np.array([found.get(word, zeros) for word in words], np.float32).reshape(len(words), self.width)
+
+    def _find_centre(self) -> np.ndarray:
+        """Return the mean vector of `CENTRE_WORDS`, or zeros if none of them can be tokenised."""
+        if found := self._encode(CENTRE_WORDS.split()):
+            return np.mean(list(found.values()), 0)
+        return np.zeros(self.model(torch.zeros(1, 1, dtype=torch.long)).shape[1], np.float32)
 
     def _spellings(self, word: str) -> list[Pieces]:
         """Return the word's pieces in lower case and capitalised, leaving out a spelling that cannot be tokenised.
