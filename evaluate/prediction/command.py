@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from arca import evaluate
 from arca.cache import ArcaError
 from arca.cache.files import PathLike
@@ -49,7 +51,9 @@ def predict(
         options: dict[str, Any] = {"masks": masks, "extension": extension, "device": device}
         grounder = evaluate.Grounder(folder.path.absolute(), lazy=bool(early), **options)
         encoded = grounder.encode(early.result() if early else photo)
-    groundings = grounder(encoded, phrases)
+    # A light head is done sooner on one thread. On a busy machine, several can wait a second for each other.
+    with threadpool_limits(1 if early and not masks else None):
+        groundings = grounder(encoded, phrases)
     if groundings and top > (most := 1 + len(groundings[0].alternatives)):
         logger.warning(f"--top is {top}, but this run gives at most {most} for a phrase.")
     if masks:
