@@ -3,6 +3,8 @@
 Imports wait until a command runs, so that `--help` answers at once.
 """
 
+import atexit
+import gc
 import json
 import logging
 import shlex
@@ -111,6 +113,7 @@ class Commands(click.Group):
         if threading.current_thread() is threading.main_thread():  # like Ctrl-C, it lets work in hand be stored
             before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
             ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, before))
+        atexit.register(gc.freeze)  # or else Python would search all of torch for garbage, for half a second
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

@@ -17,6 +17,7 @@ from arca.evaluate.scoring.metrics import percent
 from arca.extract.annotations import read_annotations
 from arca.extract.annotations.recognition import NoDatasetError, files_at
 from arca.extract.text.tokens import warn_of_cuts
+from arca.train.records import WITHIN_RUN, RunRecord, run_folder
 
 PIECE = 10_000  # rows at a time; each is compared with all K anchors
 
@@ -26,11 +27,8 @@ def inspect(path: PathLike, *, verify: bool = False) -> dict[str, Any]:
     if is_url(path) or Manifest.is_in(path):
         return _describe_cache(path, verify)
     path = Path(path)
-    if not path.is_file():
-        from arca.train.runs import RunRecord, run_folder  # loads torch, which caches and annotation files are spared
-
-        if RunRecord.is_in(folder := run_folder(path)):
-            return _describe_run(folder, verify)
+    if not path.is_file() and RunRecord.is_in(folder := run_folder(path)):
+        return _describe_run(folder, verify)
     if not path.exists():
         raise ArcaError(f"{path} does not exist.")
     try:
@@ -109,7 +107,7 @@ def _describe_run(path: Path, verify: bool) -> dict[str, Any]:
     from arca.evaluate.prediction.outlining import SEGMENTER_FILE, segmenter_of
     from arca.extract import segmenter
     from arca.extract.models import verify_models
-    from arca.train.runs import METRICS, WITHIN_RUN, Run
+    from arca.train.runs import METRICS, Run
 
     run = Run(path)
     if verify:

@@ -20,9 +20,10 @@ from arca.cache.folders import Folder
 from arca.cache.manifest import Manifest
 from arca.cache.tables import VAL, Expressions, Photos
 from arca.cache.writer import previous_table
-from arca.extract.annotations import Row, read_annotations, without_cycle_collection
+from arca.extract.annotations import Row, read_annotations
 from arca.extract.annotations.corrections import are_unchanged, is_unedited, restore_folders, with_val
 from arca.extract.photos.finding import list_photos, locate_photos
+from arca.extract.runtime.collector import without_cycle_collection
 
 logger = logging.getLogger(__name__)
 

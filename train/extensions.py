@@ -13,6 +13,7 @@ from arca.cache.files import PathLike, file_digest
 from arca.cache.records import Record
 from arca.train.model.arca.batches import Batch, SceneFeatures
 from arca.train.recipes import ArcaRecipe
+from arca.train.records import ExtensionRecord
 
 if TYPE_CHECKING:
     from arca.train.model.arca.similarities import Encoding
@@ -38,14 +39,6 @@ class Extension(nn.Module):
     def losses(self, encoding: "Encoding", batch: Batch) -> dict[str, Tensor]:
         """Return scalars to add to the loss, by name."""
         return {}
-
-
-class ExtensionRecord(Record):
-    """What a run records of the extension that it was fitted with."""
-
-    file: str
-    sha256: str
-    changes_the_head: bool  # if so, predicting needs the file too
 
 
 class ExtensionFile(NamedTuple):

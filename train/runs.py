@@ -6,87 +6,31 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from pydantic import Field
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
 
 from arca.cache import Cache
 from arca.cache.errors import ArcaError, listing
-from arca.cache.files import PathLike, digest, file_digest, is_url, local_path, publish
+from arca.cache.files import PathLike, digest, file_digest, is_url, publish
 from arca.cache.folders import DiskFolder
-from arca.cache.manifest import FolderRecord
-from arca.cache.records import Record, differences, parse_json
-from arca.cache.settings import FeatureSettings, ModelSettings
+from arca.cache.records import differences, parse_json
 from arca.cache.tables import Expressions, unknown_fingerprints
 from arca.extract.runtime.ranks import Ranks
 from arca.extract.text.tokens import warn_of_cuts
-from arca.train.data.examples import InputWidths
-from arca.train.extensions import Extension, ExtensionRecord, load_extension
-from arca.train.model.interface import Head, Method
-from arca.train.model.methods import method_of
-from arca.train.recipes import AnyRecipe
+from arca.train.extensions import Extension, load_extension
+from arca.train.model.interface import Head
+from arca.train.records import RunFolder, RunRecord
 
 logger = logging.getLogger(__name__)
 
 WEIGHTS, CHECKPOINT, METRICS = "weights.safetensors", "checkpoint.safetensors", "metrics.jsonl"
 PHOTO_IDS, FINGERPRINTS = "train_photos.txt", "train_fingerprints.safetensors"
-WITHIN_RUN = "./"  # begins the source of a model in an export
-PRETRAINED = "pretrained"  # in place of a run's path, the word for the head that comes with the package
-PRETRAINED_FOLDER = Path(__file__).with_name(PRETRAINED)
 Metrics = Mapping[str, float]
-
-
-class Origin(Record):
-    """The run from whose weights a fit started."""
-
-    run: str
-    weights_sha256: str
-    rate_share: float  # of the recipe's learning rate, at which the fit went on
-
-
-class RunRecord(FolderRecord):
-    """The contents of run.json: all that decided a run's weights."""
-
-    FILE = "run.json"
-    KIND = "a run"
-
-    format_version: int = 5
-    recipe: AnyRecipe = Field(discriminator="model")
-    extension: ExtensionRecord | None
-    started_from: Origin | None = None  # its photos, boxes and words count as this run's too
-    cache: str  # empty for the pretrained head
-    images: str | None = None  # the photos' folder, of a run that fine-tunes
-    features: FeatureSettings  # with the experts that the head reads, in its order
-    widths: InputWidths
-    parameters: int
-    expressions: int
-    boxes_trained_on: int  # annotated ones: 0 for weak supervision
-    labels_trained_on: int = 0  # predicted ones
-    rows_sha256: str
-    photos_sha256: str  # of the ids in `PHOTO_IDS`; empty in an older run
-    code_sha256: str
-    vocabulary: tuple[str, ...]  # the words whose vectors are trained, if any
-    train_phrase_words: tuple[str, ...]  # without those of made phrases; empty in an older run
-
-    @property
-    def method(self) -> Method:
-        return method_of(self.recipe)
-
-    @property
-    def max_words(self) -> int:
-        """How many of a phrase's words the run reads; 0 for all."""
-        return self.method.max_words(self.features)
-
-    def identity(self) -> dict[str, Any]:
-        """Return the fields that must agree for two runs to be the same one."""
-        fields = self.model_dump(include={"recipe", "rows_sha256", "code_sha256"})
-        fields["started_from"] = self.started_from and self.started_from.weights_sha256
-        return fields | self.features.identity() | {"experts": [expert.key for expert in self.features.experts]}
 
 
 class TrainPhotos(NamedTuple):
@@ -96,12 +40,8 @@ class TrainPhotos(NamedTuple):
     fingerprints: np.ndarray  # zeros where they are unknown, as in a run of format 1 or 2
 
 
-class Run:
+class Run(RunFolder):
     """A run's folder, with its record, weights, metrics and checkpoint."""
-
-    def __init__(self, path: PathLike) -> None:
-        self.path = run_folder(path)
-        self.record = RunRecord.read(self.path)
 
     @staticmethod
     @contextmanager
@@ -159,14 +99,6 @@ class Run:
         own, cached = self.record.max_words, 0 if self.record.method.fine_tunes else cache.settings.text.max_tokens
         is_own = not cached or 0 < own <= cached
         warn_of_cuts(rows, own if is_own else cached, cache.settings.text, self.path if is_own else cache.path)
-
-    def models(self) -> FeatureSettings:
-        """Return the run's feature settings, with an export's models found where it now lies."""
-
-        def locate(model: ModelSettings) -> str:
-            return str(self.path.resolve() / model.source) if model.source.startswith(WITHIN_RUN) else model.source
-
-        return self.record.features.with_sources(locate)
 
     def load_model(self, device: torch.device, extension_file: PathLike | None = None) -> Head:
         record, weights, extension = self.record, self.weights(), self._extension(extension_file)
@@ -233,16 +165,6 @@ class RunInProgress(Run):
 
     def open_cache(self, path: PathLike | None = None) -> Cache:
         return self._cache if path is None else super().open_cache(path)
-
-
-def run_folder(path: PathLike) -> Path:
-    """Return the folder that a RUN argument names. A run of the user's own that is called "pretrained" comes first."""
-    if str(path) != PRETRAINED:
-        return local_path(path)
-    if RunRecord.is_in(path):
-        logger.warning(f"Using the run in ./{PRETRAINED}. Rename it to get the head that comes with arca.")
-        return Path(path)
-    return PRETRAINED_FOLDER
 
 
 def cache_for_fit(path: PathLike, out: Path, ranks: Ranks) -> Cache:

@@ -13,7 +13,8 @@ from arca.cache.tables import TRAIN
 from arca.extract.photos.fingerprints import find_copies
 from arca.train.model.interface import Head
 from arca.train.recipes import AnyRecipe
-from arca.train.runs import PRETRAINED, PRETRAINED_FOLDER, WEIGHTS, Origin, Run, RunRecord, TrainPhotos
+from arca.train.records import PRETRAINED, PRETRAINED_FOLDER, Origin, RunRecord
+from arca.train.runs import WEIGHTS, Run, TrainPhotos
 
 logger = logging.getLogger(__name__)
 

@@ -11,7 +11,8 @@ from arca.evaluate.prediction.outlining import SEGMENTER_FILE, segmenter_of
 from arca.extract.models import REGISTRIES, naming_all_missing
 from arca.extract.sources import CONFIG, hub_backbone, read_json
 from arca.extract.text.spans import RULES, WHOLE, find_parser
-from arca.train.runs import FINGERPRINTS, METRICS, PHOTO_IDS, WEIGHTS, WITHIN_RUN, Run
+from arca.train.records import WITHIN_RUN
+from arca.train.runs import FINGERPRINTS, METRICS, PHOTO_IDS, WEIGHTS, Run
 
 PARSER_FOLDER = "models/parser"
 

@@ -14,8 +14,8 @@ import numpy as np
 
 from arca.cache import ArcaError
 from arca.cache.files import PathLike
-from arca.cache.settings import ANCHORS
 from arca.cache.tables import Anchors, Photos, strings
+from arca.evaluate.prediction.encoding import decoded_side, encode_photos, keys_of
 from arca.evaluate.prediction.outlining import open_segmenter, outline
 from arca.evaluate.prediction.photos import DecodedPhoto, EncodedPhoto, Photo, Snapshot, is_many
 from arca.evaluate.prediction.phrases import EncodedPhrases, PhraseEncoder
@@ -23,9 +23,9 @@ from arca.evaluate.prediction.results import Grounding, to_groundings
 from arca.evaluate.prediction.streams import map_in_batches
 from arca.extract.jobs.encoder import PhotoEncoder
 from arca.extract.models import naming_all_missing
-from arca.extract.photos.decoding import DECODED_SIDE, UnreadablePhotoError
+from arca.extract.photos.decoding import UnreadablePhotoError
 from arca.extract.runtime.devices import pick_device
-from arca.extract.runtime.machine import Cores, count_cores
+from arca.extract.runtime.machine import Cores
 from arca.train.data.examples import EncodedRows
 from arca.train.model.interface import ground
 from arca.train.runs import Run
@@ -44,6 +44,7 @@ class Grounder:
 
     With `masks`, the best guess and the matches are outlined. The frozen models are laid out for one photo at a time
     on all cores, or with `many_photos` for a photo on each core. The other layout is loaded if it is ever needed.
+    With `lazy`, neither is loaded until then, which suits photos that are encoded already.
     """
 
     def __init__(
@@ -52,6 +53,7 @@ class Grounder:
         *,
         masks: bool = False,
         many_photos: bool = False,
+        lazy: bool = False,
         extension: PathLike | None = None,
         device: str | None = None,
     ) -> None:
@@ -60,16 +62,16 @@ class Grounder:
         self.features = loaded_run.models()
         self._record = loaded_run.record
         self._method = loaded_run.record.method
-        self._keys = [ANCHORS, *(each.key for each in self.features.experts)]
-        self._long_side = max(self._method.photo_side or self.features.detector.size, DECODED_SIDE)
-        self._for_one, self._for_many = Cores(1, count_cores()), Cores.for_many_photos()
+        self._long_side = decoded_side(self.features, self._method.photo_side)
+        self._for_one, self._for_many = Cores.for_one_photo(), Cores.for_many_photos()
         self._encoders: dict[Cores, PhotoEncoder] = {}
         self._loading_lock = threading.Lock()
         self._per_thread = threading.local()
         with naming_all_missing(self.features):
             self.model = loaded_run.load_model(self.device, extension)
             self._encode_phrases = PhraseEncoder(loaded_run, self.device)
-            self._encoder(self._for_many if many_photos else self._for_one)
+            if not lazy:
+                self._encoder(self._for_many if many_photos else self._for_one)
         self._sam = open_segmenter(loaded_run, self.device) if masks else None
 
     @overload
@@ -183,19 +185,11 @@ class Grounder:
         cores = cores if self.device.type == "cpu" else self._for_one  # a GPU has one layout
         with self._loading_lock:
             if cores not in self._encoders:
-                self._encoders[cores] = PhotoEncoder(self.features, [self._keys], str(self.device), cores)
+                self._encoders[cores] = PhotoEncoder(self.features, [keys_of(self.features)], str(self.device), cores)
             return self._encoders[cores]
 
     def _encode(self, photos: Sequence[DecodedPhoto], cores: Cores) -> Iterator[EncodedPhoto]:
-        tables = {}
-        if photos and (encoder := self._encoder(cores)):
-            tables = encoder(self._keys, Photos.join([each.entry for each in photos]), [each.image for each in photos])
-        for row, (image, entry) in enumerate(photos):
-            own = {key: table.take(slice(row, row + 1)) for key, table in tables.items()}
-            anchors = own.pop(ANCHORS, None)
-            assert anchors is None or isinstance(anchors, Anchors)
-            size = tuple(entry.sizes[0].tolist())
-            yield self._completed(EncodedPhoto(image, size, entry, anchors, list(own.values()), self.features))
+        return map(self._completed, encode_photos(photos, self.features, self._encoder(cores) if photos else None))
 
     def _completed(self, photo: EncodedPhoto) -> EncodedPhoto:
         """Check that a photo has this run's features, and add the segmenter's if they are needed."""

@@ -10,7 +10,6 @@ from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from PIL import Image, ImageFile
-from torch import Tensor
 
 from arca.cache import ArcaError
 from arca.cache.files import PathLike, digest
@@ -101,7 +100,7 @@ def is_many(photos: Any) -> bool:
     """Tell an iterable of photos from one photo. Paths, bytes, files and pixels can be iterated over as well."""
     if isinstance(photos, np.ndarray):
         return photos.ndim == 4 or (photos.ndim == 1 and photos.dtype.kind in "OTU")  # frames, or paths
-    is_one = isinstance(photos, str | Content | Tensor) or hasattr(photos, "read")
+    is_one = isinstance(photos, str | Content) or hasattr(photos, "read") or hasattr(photos, "__dlpack__")  # a tensor
     return isinstance(photos, Iterable) and not is_one
 
 

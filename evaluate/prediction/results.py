@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -11,7 +11,9 @@ from arca.cache.boxes import xywh_to_xyxy, xyxy_to_xywh
 from arca.cache.settings import FeatureSettings
 from arca.evaluate.prediction.masks import to_run_lengths
 from arca.extract.text.tokens import character_span
-from arca.train.model.interface import Predictions
+
+if TYPE_CHECKING:
+    from arca.train.model.interface import Predictions
 
 Box = tuple[float, float, float, float]
 
@@ -94,7 +96,7 @@ class Grounding(Detection):
 
 
 def to_groundings(
-    predictions: Predictions,
+    predictions: "Predictions",
     texts: Sequence[str] | np.ndarray,
     subject_spans: np.ndarray,
     features: FeatureSettings,

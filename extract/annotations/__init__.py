@@ -1,10 +1,8 @@
 """Reading annotation files, in the project's own format or as the data sets were published, into rows."""
 
-import gc
 import logging
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from arca.cache.errors import ArcaError, listing
@@ -12,22 +10,11 @@ from arca.cache.files import PathLike
 from arca.extract.annotations.names import fill_splits
 from arca.extract.annotations.recognition import files_at, read_file
 from arca.extract.annotations.rows import Row
+from arca.extract.runtime.collector import without_cycle_collection
 
-__all__ = ["Row", "read_annotations", "without_cycle_collection"]
+__all__ = ["Row", "read_annotations"]
 
 logger = logging.getLogger(__name__)
-
-
-@contextmanager
-def without_cycle_collection() -> Iterator[None]:
-    """Pause Python's cycle collector. It would spend a third of the time searching millions of rows in vain."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 @without_cycle_collection()

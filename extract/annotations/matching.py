@@ -13,10 +13,11 @@ from arca.cache import ArcaError
 from arca.cache.boxes import lists_to_xyxy, xywh_to_xyxy
 from arca.cache.ragged import Ragged
 from arca.cache.tables import Expressions, Table
-from arca.extract.annotations import Row, without_cycle_collection
+from arca.extract.annotations import Row
 from arca.extract.annotations.rows import Box
 from arca.extract.coco import coco_id
 from arca.extract.photos.finding import name_key, plain_path
+from arca.extract.runtime.collector import without_cycle_collection
 from arca.extract.text.tokens import split_words
 
 OF_COCOS_DOWNLOADS = re.compile(r"coco|(train|val|test)20\d\d", re.IGNORECASE)

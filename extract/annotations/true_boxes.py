@@ -12,7 +12,8 @@ from arca.cache.boxes import lists_to_xyxy, xyxy_to_xywh
 from arca.cache.errors import ArcaError, listing
 from arca.cache.outlines import Outline, encode_outlines
 from arca.cache.tables import Photos
-from arca.extract.annotations import Row, without_cycle_collection
+from arca.extract.annotations import Row
+from arca.extract.runtime.collector import without_cycle_collection
 
 logger = logging.getLogger(__name__)
 

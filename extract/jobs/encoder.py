@@ -17,7 +17,7 @@ from arca.extract.detectors.candidates import Candidates, top_k
 from arca.extract.examples.detector import ExampleDetector
 from arca.extract.experts.pooling import pool_grids
 from arca.extract.photos.colours import colour_shares
-from arca.extract.runtime.loading import load_model
+from arca.extract.runtime.loading import converting_meanwhile, load_model
 from arca.extract.runtime.machine import Cores
 
 SAME_PASS = ("weights_sha256", "size", "quantisation")
@@ -37,11 +37,16 @@ class PhotoEncoder:
         self.models: dict[str, Any] = {}
         if any(expert.cells for expert in settings.experts):
             import_module("torch")  # which resamples grids; loaded by a worker, it would escape the limit on threads
+        needed = [
+            expert
+            for expert in settings.experts
+            if any(expert.key in keys and not self._comes_with_anchors(expert, keys) for keys in key_sets)
+        ]
         if any(ANCHORS in keys for keys in key_sets):
-            self.models[ANCHORS] = _load_detector(settings.detector, device, cores)
-        for expert in settings.experts:
-            if any(expert.key in keys and not self._comes_with_anchors(expert, keys) for keys in key_sets):
-                self.models[expert.key] = load_model(experts.REGISTRY, expert, device, cores)
+            with converting_meanwhile(experts.REGISTRY, needed, device):
+                self.models[ANCHORS] = _load_detector(settings.detector, device, cores)
+        for expert in needed:
+            self.models[expert.key] = load_model(experts.REGISTRY, expert, device, cores)
 
     def __call__(
         self, keys: Collection[str], photos: Photos, images: Sequence[Image.Image], boxes_xyxy: np.ndarray | None = None

@@ -1,14 +1,6 @@
-"""Exporting a network as an ONNX graph.
+"""Exporting a network as an ONNX graph. `converter.py` runs this in a process of its own."""
 
-This runs as a process of its own. The exporter takes over a gigabyte, changes PyTorch's global state and is loud, and
-none of that should reach the program that wants the graph.
-"""
-
-import os
-import pickle
-import sys
 from pathlib import Path
-from pkgutil import resolve_name
 
 import numpy as np
 import torch
@@ -25,7 +17,6 @@ from arca.extract.runtime.graphs import ONNX_FILE, RECORD_FILE, GraphRecord
 from arca.extract.runtime.network import Network, output_tensors
 from arca.extract.runtime.openvino_model import run_in_float32
 from arca.extract.runtime.quantisation import mark_for_export
-from arca.extract.runtime.ranks import end_with_parent
 
 # These come with scikit-image. They are in the public domain or under CC0.
 CALIBRATION_PHOTOS = ["astronaut", "camera", "chelsea", "coffee", "rocket"]
@@ -93,9 +84,3 @@ def _to_onnx(network: Network, example: Image.Image) -> bytes:
     assert program
     ClearMetadataAndDocStringPass()(program.model)  # stack traces, with this machine's paths
     return program.model_proto.SerializeToString()
-
-
-if __name__ == "__main__":
-    end_with_parent(os.getppid())
-    runner, source, settings, folder = pickle.load(sys.stdin.buffer)
-    convert(resolve_name(runner)(source, settings, torch.device("cpu")), settings, folder)

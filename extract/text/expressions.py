@@ -9,7 +9,8 @@ from arca.cache.boxes import lists_to_xyxy, xywh_to_xyxy
 from arca.cache.errors import ArcaError
 from arca.cache.settings import FeatureSettings, TextSettings
 from arca.cache.tables import NO_OUTLINE, PADDING, TRAIN, Expressions, Outlines, Words, strings
-from arca.extract.annotations import Row, without_cycle_collection
+from arca.extract.annotations import Row
+from arca.extract.runtime.collector import without_cycle_collection
 from arca.extract.text import vectors
 from arca.extract.text.spans import SubjectFinder
 from arca.extract.text.tokens import tokenize

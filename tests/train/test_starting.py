@@ -9,7 +9,7 @@ import pytest
 import scenes
 from arca.cache import ArcaError
 from arca.evaluate import inspect, label, score_splits
-from arca.train import fit, runs, starting
+from arca.train import fit, records, starting
 from arca.train.runs import Run
 
 pytestmark = pytest.mark.usefixtures("in_float32")
@@ -30,7 +30,7 @@ def packaged(scene_run, tmp_path, monkeypatch):
     """A head for the generated scenes, in the place of the one that comes with the package."""
     folder = shutil.copytree(scene_run, tmp_path / "package" / "pretrained")
     Run(folder).record.model_copy(update={"cache": ""}).write(folder)
-    for module in (runs, starting):
+    for module in (records, starting):
         monkeypatch.setattr(module, "PRETRAINED_FOLDER", folder)
     monkeypatch.chdir(tmp_path)
     return folder

@@ -17,16 +17,9 @@ from arca.cache.tables import PADDING, AnchorFeatures, Anchors, Expressions, Pho
 from arca.extract.photos.decoding import load_unchanged, require_present
 from arca.extract.runtime.ranks import Ranks
 from arca.train.made_phrases import MadePhrases, Speaker
+from arca.train.records import InputWidths
 
 MADE = -1
-
-
-class InputWidths(NamedTuple):
-    """The number of channels that each frozen model gives."""
-
-    words: int
-    anchors: int
-    experts: tuple[int, ...]
 
 
 class EncodedRows(NamedTuple):
