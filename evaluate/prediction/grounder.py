@@ -17,7 +17,7 @@ from arca.cache.files import PathLike
 from arca.cache.tables import Anchors, Photos, strings
 from arca.evaluate.prediction.encoding import decoded_side, encode_photos, keys_of
 from arca.evaluate.prediction.outlining import open_segmenter, outline
-from arca.evaluate.prediction.photos import DecodedPhoto, EncodedPhoto, Photo, Snapshot, is_many
+from arca.evaluate.prediction.photos import DecodedPhoto, EncodedPhoto, Photo, RawPhoto, Snapshot, is_many
 from arca.evaluate.prediction.phrases import EncodedPhrases, PhraseEncoder
 from arca.evaluate.prediction.results import Grounding, to_groundings
 from arca.evaluate.prediction.streams import map_in_batches
@@ -122,6 +122,16 @@ class Grounder:
             return len(batch) == size or sum(each.nbytes for each in batch if isinstance(each, Snapshot)) > BATCH_BYTES
 
         return map_in_batches(work, map(self._hold, photos), self._for_many, is_full)
+
+    def answer(self, photo: RawPhoto, phrases: Sequence[str]) -> list[Grounding]:
+        """Answer as `predict` does, for a server that calls this from a thread on each core.
+
+        It takes one worker's share of the cores, remembers no photo and logs no phrase.
+        """
+        encoded_phrases = self._encode_phrases(phrases)
+        (encoded,) = self._encode([Snapshot.of(photo).decoded("0", self._long_side)], self._for_many)
+        (groundings,) = self._ground([encoded], encoded_phrases)
+        return self.with_masks(encoded, groundings) if self._sam else groundings
 
     def encode(self, photo: Photo) -> EncodedPhoto:
         """Run the frozen vision models on a photo, which is the slow part of a call.
