@@ -23,6 +23,7 @@ from arca.extract.photos.decoding import MAX_PIXELS, SUFFIXES, UnreadablePhotoEr
 PREVIEW_SIDE = 1600
 # Pillow reads more, and for PostScript it would write a file and run Ghostscript on it.
 PHOTO_FORMATS = {"HEIF", *map(Image.registered_extensions().get, SUFFIXES)}
+ICON = b"\0\0\1\0"  # begins an ICO file, which Pillow decodes as it opens it, before its pixels can be counted
 
 
 @dataclass(frozen=True)
@@ -69,6 +70,8 @@ def _count_pixels(photo: bytes) -> float:
     with reading(UNNAMED):
         if not photo:
             raise ValueError("the file is empty")
+        if photo.startswith(ICON):
+            raise ValueError("it is an icon")
         try:
             with opened(BytesIO(photo)) as image:
                 if image.format not in PHOTO_FORMATS:

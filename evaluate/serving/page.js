@@ -13,10 +13,6 @@ function element(tag, className, ...children) {
   return made;
 }
 
-function phrases() {
-  return $("#phrases").value.split("\n").map((line) => line.trim()).filter(Boolean);
-}
-
 async function post(path, texts, signal) {
   const body = new FormData();
   body.append("photo", photo.file, "photo");
@@ -32,6 +28,7 @@ async function post(path, texts, signal) {
 // Show the photo if it is new, and then the phrases' matches. A later call takes over from an earlier one.
 async function update() {
   request.abort();
+  const texts = $("#phrases").value.split("\n").map((line) => line.trim()).filter(Boolean);
   const { signal } = (request = new AbortController());
   for (const each of ["#boxes", "#answers", "#error"]) $(each).replaceChildren();
   try {
@@ -41,11 +38,11 @@ async function update() {
       const response = await post("preview", [], signal);
       showPhoto(await response.blob(), response.headers.get("Photo-Size"));
     }
-    if (phrases().length) {
+    if (texts.length) {
       $("#status").textContent = "Looking…";
-      showAnswers(await (await post("predict", phrases(), signal)).json());
+      showAnswers(await (await post("predict", texts, signal)).json());
     }
-    $("#status").textContent = phrases().length ? "" : "Type what to find.";
+    $("#status").textContent = texts.length ? "" : "Type what to find.";
   } catch (error) {
     if (signal.aborted) return;
     $("#status").textContent = "";
@@ -86,8 +83,8 @@ function showAnswers(groundings) {
       uses.set(String(match.bbox), earlier + 1);
       const caption = element("span", "caption", element("bdi", "", found.text), percent(match.score));
       caption.bbox = match.bbox;
-      $("#boxes").prepend(...(match.mask ? [coloured(outline(match.mask))] : []), coloured(box(match.bbox, earlier)));
-      $("#boxes").append(coloured(caption));
+      $("#boxes").append(coloured(box(match.bbox, earlier)), coloured(caption));
+      if (match.mask) $("#boxes").append(coloured(outline(match.mask)));
     }
   });
   placeCaptions();

@@ -94,6 +94,7 @@ REFUSED = {
     "no photo format": (form(b"%PDF-1.7 and so on", "dog"), 400, "The photo cannot be read: not in an image format"),
     "half a photo": (form(saved(noise_photo(1), "JPEG")[:-40], "dog"), 400, "cannot be read: image file is truncated"),
     "PostScript": (form(saved(noise_photo(1), "EPS"), "dog"), 400, "EPS is not a format for photos"),
+    "an icon": (form(saved(noise_photo(1), "ICO"), "dog"), 400, "it is an icon"),
     "a path": (form(str(Path(support.__file__).with_name("turned.heic")), "dog"), 400, "not a path or a URL"),
     "another field": (fields(("photo", PHOTO), ("path", "1.png")), 400, "There is no field 'path'"),
     "two photos": (fields(("photo", PHOTO), ("photo", PHOTO)), 400, "takes one `photo`"),
@@ -234,26 +235,31 @@ def test_no_phrase_is_logged_even_where_it_is_cut(project, caplog, monkeypatch):
     assert "secret" not in caplog.text
 
 
-@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_lets_it_finish_what_is_in_hand(photo_run, monkeypatch, caplog, stop):
-    monkeypatch.setattr(server, "GRACE_SECONDS", 0.5)
+def stop_during_an_upload(run, stop, go_on):
+    """Serve on the main thread, as the command does, and return what the client makes of it."""
 
     def interrupt(client):
         try:
-            slow, stalled = client.begin(GOOD, sent=100), client.begin(GOOD, sent=100)
-            client.wait_for_queue(2)
+            connection = client.begin(GOOD, sent=100)
+            client.wait_for_queue(1)
         finally:
             signal.raise_signal(stop)
-        time.sleep(0.15)  # in which the server notices
-        slow.send(GOOD[100:])
-        with pytest.raises(ConnectionError):
-            Reply.on(stalled)
-        return Reply.on(slow)
+        time.sleep(0.3)  # in which the server notices
+        if go_on:
+            connection.send(GOOD[100:])
+        return Reply.on(connection)
 
+    replies = []
     with ThreadPoolExecutor(1) as thread:
-        replies = []
-        serve(photo_run[1], port=0, on_ready=lambda url: replies.append(thread.submit(interrupt, Client(url))))
-    assert replies[0].result().json()[0]["text"] == "dog"
+        serve(run, port=0, on_ready=lambda url: replies.append(thread.submit(interrupt, Client(url))))
+    return replies[0].result()
+
+
+def test_a_signal_lets_it_finish_what_is_in_hand_but_not_wait_for_ever(photo_run, monkeypatch, caplog):
+    assert stop_during_an_upload(photo_run[1], signal.SIGINT, go_on=True).json()[0]["text"] == "dog"
+    monkeypatch.setattr(server, "GRACE_SECONDS", 0)
+    with pytest.raises(ConnectionError):
+        stop_during_an_upload(photo_run[1], signal.SIGTERM, go_on=False)
     assert not [record for record in caplog.records if record.levelno >= logging.WARNING]
 
 

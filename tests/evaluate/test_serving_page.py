@@ -74,7 +74,7 @@ def test_by_keyboard_from_a_turned_photo_to_its_boxes(page, client, monkeypatch)
     expected = [match["bbox"] for found in client.predict(photo, *PHRASES).json() for match in found["matches"]]
     for width in (1280, 360):
         page.set_viewport_size({"width": width, "height": 720})
-        assert drawn_boxes(page, 1800)[::-1] == pytest.approx(np.array(expected), abs=1)
+        assert drawn_boxes(page, 1800) == pytest.approx(np.array(expected), abs=1)
         assert page.evaluate("document.documentElement.scrollWidth") == width
     shown = Image.open(BytesIO(page.locator("img").screenshot(style="#boxes { display: none }"))).convert("RGB")
     assert shown.width / shown.height == pytest.approx(1.5, abs=0.02)
