@@ -14,7 +14,7 @@ from arca.evaluate.serving.address import Address, listen
 from arca.evaluate.serving.limits import Limits
 from arca.evaluate.serving.schema import Health
 from arca.extract.jobs.workers import worker_pool
-from arca.extract.runtime.machine import Cores, reuse_freed_memory
+from arca.extract.runtime.machine import Cores
 from arca.train.runs import Run
 
 logger = logging.getLogger(__name__)
@@ -59,7 +59,6 @@ def serve(
     health = Health(run=loaded_run.path.resolve().name, masks=masks, max_words=max_words, limits=limits)
     with listen(host, port) as listener:  # A busy port is refused before the models load.
         address = Address(host, *listener.getsockname()[:2])
-        reuse_freed_memory()
         grounder = Grounder(run, masks=masks, many_photos=True, extension=extension, device=device)
         if max_words:
             logger.warning(f"This run reads only the first {max_words} words of a phrase.")

@@ -32,7 +32,7 @@ class Queue:
 
     async def _in_turn(self, request: Request, upload: Upload, work: Callable[[Upload], Response]) -> Response:
         """Wait for a worker, which passes the upload over if its client has left by then."""
-        leaving = asyncio.create_task(request.receive())  # after the body, the only message is a disconnection
+        leaving = asyncio.ensure_future(request.receive())  # after the body, the only message is a disconnection
         try:
             job = self._pool.submit(lambda: Response(None, CLIENT_GONE) if leaving.done() else work(upload))
             return await asyncio.wrap_future(job)

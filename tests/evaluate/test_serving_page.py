@@ -58,10 +58,10 @@ def test_by_keyboard_from_a_turned_photo_to_its_boxes(page, client, monkeypatch)
     match_by_length(monkeypatch)
     upright = noise_photo(3, (1800, 1200))
     photo = saved_on_its_side(upright, "WEBP")
-    page.keyboard.press("Tab")
-    page.keyboard.press("Tab")
     with page.expect_file_chooser() as chooser:
-        page.keyboard.press("Enter")
+        page.reload()  # by which time the browser has begun to intercept the dialogue
+        for key in ("Tab", "Tab", "Enter"):
+            page.keyboard.press(key)
     chooser.value.set_files(as_file(photo))
     expect(page.locator("#status")).to_have_text("Type what to find.")
     for phrase in PHRASES:
