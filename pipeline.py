@@ -244,6 +244,26 @@ def predict_command(as_json: bool, **options: Any) -> None:
     (_print_json if as_json else evaluate.printing.print_predictions)(evaluate.predict(**options))
 
 
+@main.command("serve")
+@run_argument
+@click.option("--host", default="127.0.0.1", show_default=True, help="0.0.0.0 lets other machines in.")
+@click.option("--port", default=8000, show_default=True, metavar="N", help="0 takes any that is free.")
+@masks_option
+@click.option("--max-megabytes", default=25.0, show_default=True, metavar="N", help="Of an upload.")
+@click.option("--max-megapixels", default=64.0, show_default=True, metavar="N", help="Of a photo.")
+@click.option("--max-phrases", default=32, show_default=True, metavar="N", help="In a request.")
+@click.option("--max-queue", default=32, show_default=True, metavar="N", help="Requests in hand at once.")
+@click.option("--upload-seconds", default=30.0, show_default=True, metavar="N", help="The time that an upload has.")
+@extension_option
+@device_option
+def serve_command(**options: Any) -> None:
+    """Predict over HTTP, and show a page on which to try a run.
+
+    It prints its URL once it is ready, and Ctrl-C stops it. The API is described at /docs.
+    """
+    evaluate.serve(**options, on_ready=click.echo)
+
+
 @main.command("report")
 @click.argument("runs", nargs=-1, required=True, metavar="RUN... [CACHE]")
 @click.option("--images", required=True, type=PATH, metavar="DIR", help="The folder that was extracted.")

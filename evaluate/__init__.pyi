@@ -10,4 +10,5 @@ from .prediction.results import Detection as Detection
 from .prediction.results import Grounding as Grounding
 from .reports.command import report as report
 from .scoring.command import score_splits as score_splits
+from .serving.command import serve as serve
 from .sweeps.command import sweep as sweep

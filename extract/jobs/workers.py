@@ -7,9 +7,9 @@ import logging
 import sys
 import time
 from collections import defaultdict, deque
-from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple, TypeVar
@@ -190,9 +190,9 @@ def _run(job: Job, encoder: PhotoEncoder, folder: Path) -> JobResult:
     return JobResult(len(job.photos), tables, failures)
 
 
-def on_all_cores(work: Callable[[Task], Result], jobs: Iterable[Task], cores: Cores) -> Generator[Result]:
-    """Run the jobs on threads and yield their results in order. Few run ahead, so memory stays bounded."""
-    running: deque[Future[Result]] = deque()
+@contextmanager
+def worker_pool(cores: Cores) -> Iterator[ThreadPoolExecutor]:
+    """Start a thread for each worker, and keep each to its share of the cores."""
     with ExitStack() as stack:
         # Left alone, NumPy and torch would each spread every worker's arithmetic over all cores.
         if torch := sys.modules.get("torch"):  # threads that start from now on inherit its setting
@@ -201,6 +201,13 @@ def on_all_cores(work: Callable[[Task], Result], jobs: Iterable[Task], cores: Co
         stack.enter_context(threadpool_limits(1, user_api="blas"))
         pool = ThreadPoolExecutor(cores.workers)
         stack.callback(pool.shutdown, cancel_futures=True)
+        yield pool
+
+
+def on_all_cores(work: Callable[[Task], Result], jobs: Iterable[Task], cores: Cores) -> Generator[Result]:
+    """Run the jobs on threads and yield their results in order. Few run ahead, so memory stays bounded."""
+    running: deque[Future[Result]] = deque()
+    with worker_pool(cores) as pool:
         for job in jobs:
             running.append(pool.submit(work, job))
             # What is ready goes out at once, as the next job may have to wait for a camera.

@@ -32,6 +32,7 @@ finally:
 CORE = openvino.Core()
 MIXED = "dynamic"  # OpenVINO's name for leaving each operation the precision that the graph gives it
 FEWEST_BFLOAT16_WEIGHTS = 2**16  # a detector's last layers have fewer, and bfloat16 would move its boxes
+KEPT_KERNELS = 200  # With OpenVINO's 5,000, each new shape of photo costs each worker a megabyte, and saves no time.
 
 
 class OpenVinoModel:
@@ -48,6 +49,7 @@ class OpenVinoModel:
             "NUM_STREAMS": cores.workers,
             "INFERENCE_NUM_THREADS": cores.workers * cores.threads,
             "ENABLE_CPU_PINNING": False,  # every model, and every process, would take the same first cores
+            "CPU_RUNTIME_CACHE_CAPACITY": str(KEPT_KERNELS),
         }
         self.framing = framing or graph.record.framing
         self.compiled = _compile(graph, options)

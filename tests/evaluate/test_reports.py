@@ -1,11 +1,9 @@
 import dataclasses
-import os
 import shutil
 
 import numpy as np
 import pytest
 import torch
-from playwright.sync_api import sync_playwright
 
 import scenes
 from arca.cache import ArcaError, Cache
@@ -33,14 +31,6 @@ def fitted(tmp_path_factory, models):
         fit(cache, out=project.root / name, epochs=2, settings={"relation_encoder": name == "full"})
         for name in ("full", "<b>flat")
     ]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    if not (chromium := shutil.which("chromium")) and not os.environ.get("ARCA_REQUIRE_ALL_TESTS"):
-        pytest.skip("needs chromium")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium or "chromium")
 
 
 @pytest.fixture
