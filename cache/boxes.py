@@ -1,16 +1,13 @@
 """The box convention: float32 x1, y1, x2, y2 in the photo's own pixels. Only users' files hold x, y, w, h."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any
 
 import numpy as np
 
+from arca.cache.arrays import Array, library_of
 from arca.cache.ragged import Ragged
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
-Boxes = TypeVar("Boxes", np.ndarray, "Tensor")
 STEPS_PER_PIXEL = 8
 IOU_THRESHOLD = 0.5
 
@@ -29,20 +26,21 @@ def xyxy_to_xywh(boxes_xyxy: np.ndarray) -> np.ndarray:
     return np.concatenate([boxes_xyxy[..., :2], boxes_xyxy[..., 2:] - boxes_xyxy[..., :2]], -1)
 
 
-def fit_into_photo(boxes_xyxy: np.ndarray, photo_size: tuple[int, int] | np.ndarray) -> np.ndarray:
+def fit_into_photo(boxes_xyxy: Array, photo_size: tuple[int, int] | Array) -> Array:
     """Clip boxes to a photo of this width and height, leaving each at least a pixel across.
 
     Corners snap to eighths of a pixel. Those are exact in binary and short in decimal, so a box that is written out
     as x, y, w, h is the very box that was scored.
     """
-    size = np.array(photo_size)
-    snapped = np.round(boxes_xyxy * STEPS_PER_PIXEL) / STEPS_PER_PIXEL
-    top_left = snapped[..., :2].clip(0, size - 1)
-    return np.concatenate([top_left, snapped[..., 2:].clip(top_left + 1, size)], -1).astype(np.float32)
+    xp = library_of(boxes_xyxy)
+    size = xp.asarray(photo_size)
+    snapped = (boxes_xyxy * STEPS_PER_PIXEL).round() / STEPS_PER_PIXEL
+    top_left = snapped[..., :2].clip(min=0).clip(max=size - 1)
+    return xp.asarray(xp.concat([top_left, snapped[..., 2:].clip(top_left + 1, size)], axis=-1), dtype=xp.float32)
 
 
-def iou(first_xyxy: Boxes, second_xyxy: Boxes) -> Boxes:
-    """Compute the intersection over union of [..., 4] boxes, broadcast. It runs in NumPy and in torch alike."""
+def iou(first_xyxy: Array, second_xyxy: Array) -> Array:
+    """Compute the intersection over union of [..., 4] boxes, broadcast."""
     top_left = first_xyxy[..., :2].clip(min=second_xyxy[..., :2])
     bottom_right = first_xyxy[..., 2:].clip(max=second_xyxy[..., 2:])
     overlap = (bottom_right - top_left).clip(min=0).prod(-1)

@@ -1,11 +1,15 @@
 """What a detector proposes, and the choice of anchors among it. This needs no torch."""
 
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from arca.cache import ArcaError
+from arca.cache.arrays import Array, library_of
 from arca.cache.boxes import iou
+
+DISTINCT, DUPLICATE, TAKEN = 2.0, 1.0, 0.0  # a box's standing in non-maximum suppression
 
 
 class Candidates(NamedTuple):
@@ -29,20 +33,29 @@ def top_k(candidates: Candidates, count: int, nms_iou: float, area_weight: float
     """
     if count > len(candidates.objectness):
         raise ArcaError(f"--top-k is {count}, but the detector proposes only {len(candidates.objectness)} boxes.")
+    xp = library_of(candidates.objectness)
     areas = (candidates.boxes_xyxy[:, 2:] - candidates.boxes_xyxy[:, :2]).clip(0, 1).prod(1)
-    ranking = np.argsort(-candidates.objectness * areas**area_weight, kind="stable")
-    distinct = distinct_boxes(candidates.boxes_xyxy, ranking, count, nms_iou)
-    chosen = np.concatenate([distinct, ranking[~np.isin(ranking, distinct)]])[:count]
+    ranking = xp.argsort(-candidates.objectness * areas**area_weight, stable=True)
+    chosen = ranking[xp.concat([row for row, _ in _in_turn(candidates.boxes_xyxy[ranking], count, nms_iou)])]
     return Candidates(*(column[chosen] for column in candidates[:-1]))._replace(grid=candidates.grid)
 
 
 def distinct_boxes(boxes_xyxy: np.ndarray, ranking: np.ndarray, most: int, nms_iou: float) -> np.ndarray:
     """Return the rows that non-maximum suppression keeps, in the order of `ranking`. It stops once it has enough."""
-    distinct, remaining = list[int](), ranking
-    while len(remaining) and len(distinct) < most:
-        best, rest = remaining[0], remaining[1:]
+    turns = _in_turn(boxes_xyxy[ranking], min(most, len(ranking)), nms_iou)
+    return ranking[[row.item() for row, standing in turns if standing == DISTINCT]]
+
+
+def _in_turn(ranked_xyxy: Array, count: int, nms_iou: float) -> Iterator[tuple[Array, Array]]:
+    """Yield the [1] row and standing of `count` boxes: those that repeat no earlier one, and then the others.
+
+    The steps are the same whatever the boxes, so that they can be traced as a graph.
+    """
+    xp = library_of(ranked_xyxy)
+    rows, standings = xp.arange(len(ranked_xyxy)), xp.full((len(ranked_xyxy),), DISTINCT)
+    for _ in range(count):
+        row = standings.argmax(0, keepdims=True)
+        yield row, standings[row]
         with np.errstate(invalid="ignore"):  # two empty boxes have no IoU, and count as distinct
-            is_duplicate = iou(boxes_xyxy[rest], boxes_xyxy[best]) > nms_iou
-        distinct.append(best)
-        remaining = rest[~is_duplicate]
-    return np.array(distinct, int)
+            is_duplicate = iou(ranked_xyxy, ranked_xyxy[row]) > nms_iou
+        standings = xp.where(rows == row, TAKEN, xp.where(is_duplicate, standings.clip(max=DUPLICATE), standings))

@@ -5,12 +5,13 @@ from functools import cache
 import numpy as np
 from PIL import Image
 
+from arca.cache.arrays import Array, library_of
 from arca.cache.tables import COLOURS, REGIONS
 from arca.extract.experts.pooling import pool
 from arca.extract.fuzzy import above
-from arca.extract.runtime.framing import fitted_size
+from arca.extract.runtime.framing import Fitted
 
-SIDE = 128  # the photo's long side when its pixels are named
+THUMBNAIL = Fitted(long_side=128)  # the copy of a photo whose pixels are named
 LEVELS = 32  # per channel, in the table of names
 WITHIN_BOX = {  # x1, y1, x2, y2 as fractions of the box; the torso's y is from the chest
     "core": (0.2, 0.15, 0.8, 0.85),
@@ -25,21 +26,28 @@ def colour_shares(photo: Image.Image, boxes_xyxy: np.ndarray) -> np.ndarray:
 
     The [K, 4] boxes are fractions of the photo.
     """
-    small = np.asarray(photo.resize(fitted_size(photo, SIDE), Image.Resampling.BILINEAR))
-    red, green, blue = np.moveaxis(small // (256 // LEVELS), 2, 0)
-    regions = _regions(boxes_xyxy, photo.height / photo.width)
-    shares = pool(_names_table()[red, green, blue], regions.reshape(-1, 4))
-    return shares.reshape(-1, len(REGIONS), len(COLOURS)).astype(np.float16)
+    (thumbnails,) = THUMBNAIL.inputs([photo])
+    return thumbnail_shares(thumbnails[0], boxes_xyxy, photo.height / photo.width).astype(np.float16)
 
 
-def _regions(boxes_xyxy: np.ndarray, photo_aspect: float) -> np.ndarray:
+def thumbnail_shares(pixels: Array, boxes_xyxy: Array, photo_aspect: float | Array) -> Array:
+    """Do as `colour_shares` does, given the thumbnail's [height, width, 3] bytes."""
+    xp = library_of(pixels)
+    red, green, blue = xp.moveaxis(xp.asarray(pixels, dtype=xp.int64) // (256 // LEVELS), 2, 0)
+    regions = _regions(boxes_xyxy, photo_aspect)
+    shares = pool(xp.asarray(_names_table())[red, green, blue], regions.reshape(-1, 4))
+    return shares.reshape(-1, len(REGIONS), len(COLOURS))
+
+
+def _regions(boxes_xyxy: Array, photo_aspect: float | Array) -> Array:
     """Return each box's regions as [K, REGIONS, 4]. They keep to its middle, as its edges are mostly background."""
-    corners, sides = boxes_xyxy[:, :2], boxes_xyxy[:, 2:] - boxes_xyxy[:, :2]
-    within = np.tile([WITHIN_BOX[region] for region in REGIONS], (len(sides), 1, 1))
+    xp = library_of(boxes_xyxy)
+    corners, sides = boxes_xyxy[:, None, :2], boxes_xyxy[:, None, 2:] - boxes_xyxy[:, None, :2]
+    within = xp.asarray(np.array([WITHIN_BOX[region] for region in REGIONS]))
+    is_from_chest = xp.asarray(np.outer([region == "torso" for region in REGIONS], [0.0, 1.0, 0.0, 1.0]))
     # The less slender a person's box, the less of the body it shows, and the lower in it the chest is.
-    chest = np.clip(0.85 * sides[:, 0] / (sides[:, 1] * photo_aspect), 0.36, 0.7)
-    within[:, REGIONS.index("torso"), 1::2] += chest[:, None]
-    return np.tile(corners, 2)[:, None] + within * np.tile(sides, 2)[:, None]
+    chest = (0.85 * sides[..., :1] / (sides[..., 1:] * photo_aspect)).clip(0.36, 0.7)
+    return xp.tile(corners, (2,)) + (within + is_from_chest * chest) * xp.tile(sides, (2,))
 
 
 @cache

@@ -27,7 +27,7 @@ class Resized(Record):
 
     def inputs(self, photos: Sequence[Image.Image]) -> Arrays:
         """Return the [P, height, width, 3] bytes of photos that share a `size`."""
-        return (np.stack([_resized(photo, self.size(photo)) for photo in photos]),)
+        return (np.stack([resized(photo, self.size(photo)) for photo in photos]),)
 
 
 class Fitted(Resized):
@@ -74,7 +74,7 @@ class Letterboxed(Record):
         for row, photo in enumerate(photos):
             width, height = fitted_size(photo, self.side)
             x, y = ((self.side - width) // 2, (self.side - height) // 2) if self.centred else (0, 0)
-            squares[row, y : y + height, x : x + width] = _resized(photo, (width, height))
+            squares[row, y : y + height, x : x + width] = resized(photo, (width, height))
             places_xywh[row] = x, y, width, height
         return squares, places_xywh
 
@@ -82,5 +82,5 @@ class Letterboxed(Record):
 Framing = Fitted | Squeezed | Letterboxed | AsGiven
 
 
-def _resized(photo: Image.Image, size: Size) -> np.ndarray:
+def resized(photo: Image.Image, size: Size) -> np.ndarray:
     return np.asarray(photo.resize(size, Image.Resampling.BILINEAR))
