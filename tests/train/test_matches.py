@@ -77,21 +77,19 @@ def test_a_sure_choice_has_a_low_score_if_nothing_fits(examples):
     assert answered(examples, [NO] * 4).probabilities.max() < 0.01
 
 
-def test_each_part_of_a_conjunction_is_answered_on_its_own(examples):
-    sample = examples.sample(np.array([0, 2, 4]))
-    tokens = np.array([[5, 6, 9, 7, 9, 8], [5, 6, 7, 0, 0, 0], [9, 5, 9, 9, 0, 0]])
-    sample, asked = sample._replace(tokens=tokens), []
+def test_each_part_of_a_conjunction_is_answered_on_its_own():
+    tokens, asked = torch.tensor([[5, 6, 9, 7, 9, 8], [5, 6, 7, 0, 0, 0], [9, 5, 9, 9, 0, 0]]), []
 
-    def answer_to(batch):
-        asked.extend(batch.phrases.mask.sum(1).tolist())
+    def answer_to(owners, parts):
+        asked.extend((owner, part[part > 0].tolist()) for owner, part in zip(owners.tolist(), parts, strict=True))
         match_scores = torch.tensor([[0.9, 0, 0, 0], [0, 0, 0, 0], [0, 0, 0.7, 0], [0, 0.6, 0, 0], [0, 0.8, 0, 0]])
         return Answers(match_scores, match_scores, match_scores.amax(1))
 
     whole = Answers(torch.full((3, 4), 0.1), torch.tensor([[0, 0, 0, 0.5]] * 3), torch.full((3,), 0.55))
-    _, match_scores, presence = with_parts(
-        whole, torch.where(torch.tensor(tokens == 9), YES, NO), examples, sample, answer_to
-    )
-    assert asked == [2, 1, 1, 2, 1]  # A phrase's first and last words divide nothing.
+    joints, boxes_xyxy = torch.where(tokens == 9, YES, NO), torch.tensor([APART] * 3)
+    _, match_scores, presence = with_parts(whole, joints, tokens, boxes_xyxy, answer_to)
+    # A phrase's first and last words divide nothing.
+    assert asked == [(0, [5, 6]), (0, [7]), (0, [8]), (2, [9, 5]), (2, [9])]
     assert match_scores.numpy() == pytest.approx(np.array([[0.9, 0, 0.7, 0], [0, 0, 0, 0.5], [0, 0.8, 0, 0]]))
     assert presence.tolist() == pytest.approx([0.9, 0.55, 0.8])
 

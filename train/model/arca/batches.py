@@ -159,6 +159,11 @@ class AnchorExamples(Examples):
         own_phrases = self._phrases(sample.tokens[phrases], sample.subject_spans[phrases])
         return whole._replace(phrases=own_phrases, scenes=self.scenes(sample.photos[photos])), whole
 
+    def whole_phrases(self, tokens: Tensor) -> Phrases:
+        """Lay out [B, L] tokens as phrases whose subject is all of them."""
+        on_host = tokens.cpu().numpy()
+        return self._phrases(on_host, np.outer((on_host != PADDING).sum(1), [0, 1]))
+
     def _phrases(self, tokens: np.ndarray, spans: np.ndarray) -> Phrases:
         tokens = tokens[:, (tokens != PADDING).any(0)]
         mask = tokens != PADDING

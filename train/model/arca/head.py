@@ -1,6 +1,7 @@
 """The whole head: from a batch to the vectors whose similarities the losses and inference read."""
 
 import math
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,9 +11,10 @@ from torch.nn.functional import normalize
 
 from arca.cache.settings import DetectorSettings
 from arca.extract.runtime.ranks import Ranks
+from arca.train.data.columns import send
 from arca.train.data.examples import InputWidths, Sample, in_batches
 from arca.train.made_phrases.lexicon import Lexicon
-from arca.train.model.arca.batches import AnchorExamples, Batch, SceneFeatures
+from arca.train.model.arca.batches import AnchorExamples, Batch, Phrases, SceneFeatures
 from arca.train.model.arca.cues import BoxCue, ColourCue, OrderCue, log_prior
 from arca.train.model.arca.enhancer import AttributeEnhancer
 from arca.train.model.arca.inference import anchor_scores, fused_scores
@@ -20,7 +22,7 @@ from arca.train.model.arca.losses import arca_losses
 from arca.train.model.arca.matcher import Matcher
 from arca.train.model.arca.matches import Answers, answer, with_parts
 from arca.train.model.arca.prediction import RankedAnchors, rank_anchors, retrieval_score
-from arca.train.model.arca.relations import RelationEncoder, pair_geometry
+from arca.train.model.arca.relations import RelationEncoder, Relations, pair_geometry
 from arca.train.model.arca.routing import DynamicRouting
 from arca.train.model.arca.similarities import Encoding
 from arca.train.model.arca.text import TextEncoder
@@ -61,11 +63,17 @@ class Arca(Head):
         self.matcher = Matcher(width, detector) if recipe.learns_matches else None
 
     def forward(self, batch: Batch) -> Encoding:
-        recipe, scenes = self.recipe, batch.scenes
+        return self._encode(batch, *self._see(batch.scenes))
+
+    def _see(self, scenes: SceneFeatures) -> tuple[Tensor, Relations | None]:
+        """Compute the anchors â and their relations, which do not depend on the phrases."""
         routed = self.route(scenes)
         anchors = self.enhancer(routed) if self.enhancer else routed
         relations = self.relations(routed, pair_geometry(scenes.boxes_xyxy, scenes.sizes)) if self.relations else None
+        return anchors, relations
 
+    def _encode(self, batch: Batch, anchors: Tensor, relations: Relations | None) -> Encoding:
+        recipe, scenes = self.recipe, batch.scenes
         tau = recipe.width**0.5  # τ, the temperature of Eq. 9 and 10
         sentences, subjects, states = self.text(batch.phrases)
         judgements = self.matcher(states, sentences, batch.phrases, anchors, scenes) if self.matcher else None
@@ -85,17 +93,30 @@ class Arca(Head):
         return arca_losses(self, self(share).gathered(ranks, whole), whole)
 
     def predict(self, examples: AnchorExamples, sample: Sample) -> RankedAnchors:
-        batch, anchors, photos = examples.batch(sample), examples.detections, sample.photos[sample.own_photo]
-        encoding, answers = self(batch), None
+        batch = examples.batch(sample)
+        tokens = send(sample.tokens[:, : batch.phrases.mask.shape[1]], examples.device)
+        columns = self.rank(batch, tokens, examples.whole_phrases)
+        return RankedAnchors.of({name: column.cpu().numpy() for name, column in columns.items()})
+
+    def rank(self, batch: Batch, tokens: Tensor, to_phrases: Callable[[Tensor], Phrases]) -> dict[str, Tensor]:
+        """Answer each phrase on its own photo, as the columns of `RankedAnchors`. An export traces this.
+
+        The batch's [B, L] `tokens` may be divided into parts, which `to_phrases` then lays out.
+        """
+        seen = self._see(batch.scenes)
+
+        def answer_to(owners: Tensor, part_tokens: Tensor) -> Answers:
+            parts = Batch(to_phrases(part_tokens), batch.scenes, batch.own_photo[owners])
+            encoding = self._encode(parts, *seen)
+            assert encoding.judgements
+            return answer(anchor_scores(encoding.within(parts.own_photo), self.recipe), encoding.judgements, parts)
+
+        encoding, answers = self._encode(batch, *seen), None
         own = encoding.within(batch.own_photo)
         if judged := encoding.judgements:
             whole = answer(anchor_scores(own, self.recipe), judged, batch)
-            answers = with_parts(whole, judged.joints, examples, sample, self._answer)
-        return rank_anchors(own, anchors.boxes_xyxy[photos], anchors.classes[photos], self.recipe, answers)
-
-    def _answer(self, batch: Batch) -> Answers:
-        encoding = self(batch)
-        return answer(anchor_scores(encoding.within(batch.own_photo), self.recipe), encoding.judgements, batch)
+            answers = with_parts(whole, judged.joints, tokens, batch.scenes.boxes_xyxy[batch.own_photo], answer_to)
+        return rank_anchors(own, batch, self.recipe, answers)
 
     def measure(self, examples: AnchorExamples) -> None:
         if self.matcher:

@@ -1,18 +1,17 @@
 """Ours: from the matcher's judgements to an answer of none, one or several boxes, with probabilities."""
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from arca.cache.boxes import iou
 from arca.cache.tables import PADDING
-from arca.train.data.examples import Sample
 from arca.train.made_phrases.message import ALL
-from arca.train.made_phrases.phrasebook import join
-from arca.train.model.arca.batches import AnchorExamples, Batch
+from arca.train.model.arca.batches import Batch
 from arca.train.model.arca.matcher import Judgements
 
 # Made phrases are often true of several things, and teach the head to hedge. People take care to be understood.
@@ -54,35 +53,46 @@ def answer(scores: Tensor, judged: Judgements, batch: Batch) -> Answers:
 
 
 def with_parts(
-    whole: Answers, joints: Tensor, examples: AnchorExamples, sample: Sample, answer_to: Callable[[Batch], Answers]
+    whole: Answers, joints: Tensor, tokens: Tensor, boxes_xyxy: Tensor, answer_to: Callable[[Tensor, Tensor], Answers]
 ) -> Answers:
-    """Answer "the cup and the left cat" as two phrases, wherever the [B, L] `joints` divide one."""
-    tokens = sample.tokens[:, : joints.shape[1]]
-    is_joint = (joints > LEAST_JOINT).cpu().numpy() & (np.pad(tokens[:, 1:], ((0, 0), (0, 1))) != PADDING)
-    is_joint[:, 0] = False
-    is_joint[:, 1:] &= ~is_joint[:, :-1]  # no part is empty
-    part_numbers = is_joint.cumsum(1)
-    owners, numbers = np.nonzero(
-        np.arange(tokens.shape[1]) < (part_numbers[:, -1:] + 1) * is_joint.any(1, keepdims=True)
-    )
-    if not owners.size:
-        return whole
-    words = join(np.where((part_numbers[owners] == numbers[:, None]) & ~is_joint[owners], tokens[owners], PADDING))
-    spans = np.outer((words != PADDING).sum(1), [0, 1])
-    batch = examples.batch(examples.sample(sample.rows[owners])._replace(tokens=words, subject_spans=spans))
-    parts, rows = answer_to(batch), torch.from_numpy(owners).to(joints.device)
-    match_scores = whole.match_scores.scatter_reduce(
-        0, rows[:, None].expand_as(parts.match_scores), parts.match_scores, "amax", include_self=False
-    )
-    match_scores[rows] = _distinct(match_scores[rows], batch.scenes.boxes_xyxy[batch.own_photo])
-    presence = whole.presence.scatter_reduce(0, rows, parts.presence, "amax", include_self=False)
+    """Answer "the cup and the left cat" as two phrases, wherever the [B, L] `joints` divide these [B, L] tokens.
+
+    `answer_to` is given the phrase that each part comes from, and the parts' tokens.
+    """
+    is_word = tokens != PADDING
+    is_joint = (joints > LEAST_JOINT) & _shifted(is_word, 1) & _shifted(is_word, -1)
+    is_joint = is_joint & ~_shifted(is_joint, 1)  # no part is empty
+    is_divided, starts = is_joint.any(1, keepdim=True), is_word & ~_shifted(is_word & ~is_joint, 1)
+    if not torch.compiler.is_exporting():  # A graph cannot stop here, so it answers an undivided phrase twice.
+        if not is_divided.any():
+            return whole
+        starts &= is_divided
+    owners, firsts = starts.nonzero().unbind(1)
+    parts = answer_to(owners, _until_padding(tokens.masked_fill(is_joint, PADDING)[owners], firsts))
+    rows = owners[:, None].expand_as(parts.match_scores)
+    of_parts = torch.zeros_like(whole.match_scores).scatter_reduce(0, rows, parts.match_scores, "amax")
+    match_scores = _distinct(of_parts, boxes_xyxy).where(is_divided, whole.match_scores)
+    presence = torch.zeros_like(whole.presence).scatter_reduce(0, owners, parts.presence, "amax")
+    presence = presence.where(is_divided[:, 0], whole.presence)
     return Answers(_with_best_among(whole.probabilities, match_scores), match_scores, presence)
+
+
+def _until_padding(tokens: Tensor, firsts: Tensor) -> Tensor:
+    """Keep each row of [B, L] tokens from its place in `firsts` to the next padding, moved to the left."""
+    length = tokens.shape[1]
+    moved = pad(tokens, (0, length), value=PADDING).gather(1, firsts[:, None] + torch.arange(length).to(firsts))
+    return moved.masked_fill((moved == PADDING).cumsum(1) > 0, PADDING)
+
+
+def _shifted(mask: Tensor, places: int) -> Tensor:
+    """Move a [B, L] mask to the right, or for negative `places` to the left, and fill it with false."""
+    return pad(mask, (places, -places))
 
 
 def _evidence(for_choice: Tensor, judged: Judgements, batch: Batch) -> Tensor:
     """Weigh [B, 1] how true each phrase is of what it would choose, by what the detector can say of its nouns."""
     is_known = judged.subjects.softmax(1)[:, 1:].amax(1, keepdim=True)
-    is_seen = torch.zeros_like(judged.landmarks[:1]).repeat(len(judged.keys), 1)
+    is_seen = judged.landmarks.new_zeros(len(judged.keys), judged.landmarks.shape[1])
     is_seen = is_seen.scatter_reduce(1, 1 + batch.scenes.classes, (judged.is_real / GLIMPSED).clamp(max=1), "amax")
     is_seen[:, 0] = 1
     has_landmark = (judged.landmarks.softmax(1) * is_seen[batch.own_photo]).sum(1, keepdim=True)
@@ -92,7 +102,7 @@ def _evidence(for_choice: Tensor, judged: Judgements, batch: Batch) -> Tensor:
 
 def _leniently(evidence: Tensor) -> Tensor:
     """Turn evidence into the probability that a phrase fits."""
-    return (STEEPNESS * (evidence.logit(1e-6) - np.log(EVEN_EVIDENCE / (1 - EVEN_EVIDENCE)))).sigmoid()
+    return (STEEPNESS * (evidence.logit(1e-6) - math.log(EVEN_EVIDENCE / (1 - EVEN_EVIDENCE)))).sigmoid()
 
 
 def _is_ahead(scores: Tensor) -> Tensor:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 import torch
@@ -28,6 +29,11 @@ class RankedAnchors(Predictions):
     classes: np.ndarray  # [B, K]
     partners: np.ndarray  # [B] the other candidate of the best one's strongest pair; UNRELATED without pairs
 
+    @classmethod
+    def of(cls, columns: dict[str, np.ndarray]) -> Self:
+        """Make the table from what `rank_anchors` gave. Without a matcher's answers, the best guess is the match."""
+        return cls(**columns) if "presence" in columns else cls.of_best_guesses(**columns)
+
     @property
     def best_classes(self) -> np.ndarray:
         return self.classes[:, 0]
@@ -39,27 +45,27 @@ class RankedAnchors(Predictions):
         return None if self.partners[row] == UNRELATED else int(self.partners[row])
 
 
-def rank_anchors(
-    own: Similarities, boxes_xyxy: np.ndarray, classes: np.ndarray, recipe: ArcaRecipe, answers: Answers | None = None
-) -> RankedAnchors:
-    """Order the [B, K] anchors of each phrase's own photo. Without a matcher's `answers`, the best is the match."""
+def rank_anchors(own: Similarities, batch: Batch, recipe: ArcaRecipe, answers: Answers | None) -> dict[str, Tensor]:
+    """Order the [B, K] anchors of each phrase's own photo, as the columns of `RankedAnchors`."""
     scores = anchor_scores(own, recipe)
     ranking = anchor_ranking(scores, fused_scores(own, recipe))
-    order, partners = ranking.cpu().numpy(), _partners(own.relation, ranking).cpu().numpy()
-    rows = np.arange(len(order))[:, None]
-    boxes_xyxy, classes = boxes_xyxy[rows, order], classes[rows, order]
+    in_order = batch.own_photo[:, None], ranking
+    columns = {
+        "candidates_xyxy": batch.scenes.boxes_xyxy[in_order],
+        "probabilities": (answers.probabilities if answers else scores.softmax(1)).gather(1, ranking),
+        "classes": batch.scenes.classes[in_order],
+        "partners": _partners(own.relation, ranking),
+    }
     if not answers:
-        probabilities = scores.softmax(1).cpu().numpy()[rows, order]
-        return RankedAnchors.of_best_guesses(boxes_xyxy, probabilities, classes=classes, partners=partners)
-    probabilities, match_scores, presence = (each.cpu().numpy() for each in answers)
-    return RankedAnchors(boxes_xyxy, probabilities[rows, order], match_scores[rows, order], presence, classes, partners)
+        return columns
+    return columns | {"match_scores": answers.match_scores.gather(1, ranking), "presence": answers.presence}
 
 
 def _partners(pairs: Tensor | None, ranking: Tensor) -> Tensor:
     best = ranking[:, 0]
     if pairs is None:
         return torch.full_like(best, UNRELATED)
-    rows = torch.arange(len(best), device=best.device)
+    rows = torch.arange(best.shape[0], device=best.device)
     either_way = torch.logaddexp(pairs[rows, best], pairs[rows, :, best])
     partners = either_way.scatter(1, best[:, None], -torch.inf).argmax(1, keepdim=True)
     return ranking.argsort(1).gather(1, partners)[:, 0]

@@ -65,7 +65,8 @@ class Encoding(NamedTuple):
 
     def photo_by_photo(self) -> Similarities:
         """Compute the similarities [B, ...] of phrases with their own photo. Each photo has as many, in order."""
-        sentences, subjects = (each.unflatten(0, (len(self.anchors), -1)) for each in (self.sentences, self.subjects))
+        photos = self.anchors.shape[0]
+        sentences, subjects = (each.unflatten(0, (photos, -1)) for each in (self.sentences, self.subjects))
         relation = self.relations.dot_own(sentences).flatten(0, 1) if self.relations else None
         log_prior = None if self.log_prior is None else self.log_prior.repeat_interleave(subjects.shape[1], 0)
         attribute = (subjects @ self.anchors.mT).flatten(0, 1)  # Eq. 14

@@ -85,7 +85,7 @@ class TextEncoder(nn.Module):
 def weighted_sum(tokens: Tensor, weights: Tensor, slots: Tensor) -> Tensor:
     """Sum each phrase's packed [T, D] tokens, with [B, L] weights."""
     weighted = tokens * weights.flatten().index_select(0, slots)[:, None]
-    return tokens.new_zeros(len(weights), tokens.shape[1]).index_add_(0, slots // weights.shape[1], weighted)
+    return tokens.new_zeros(weights.shape[0], tokens.shape[1]).index_add_(0, slots // weights.shape[1], weighted)
 
 
 def lay_out(tokens: Tensor, places: Tensor, like: Tensor) -> Tensor:
