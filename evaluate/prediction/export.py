@@ -1,12 +1,14 @@
-"""The `export` command, which copies a run together with its frozen models, to predict with no network."""
+"""The `export` command, which writes a run together with its frozen models, to predict with no network."""
 
 import shutil
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from arca.cache import ArcaError
+from arca.cache.errors import unknown
 from arca.cache.files import PARTIAL, PathLike, local_path, publish
 from arca.cache.settings import ModelSettings
+from arca.evaluate.onnx.limits import require_exportable
 from arca.evaluate.prediction.outlining import SEGMENTER_FILE, segmenter_of
 from arca.extract.models import REGISTRIES, naming_all_missing
 from arca.extract.sources import CONFIG, hub_backbone, read_json
@@ -14,39 +16,54 @@ from arca.extract.text.spans import RULES, WHOLE, find_parser
 from arca.train.records import WITHIN_RUN
 from arca.train.runs import FINGERPRINTS, METRICS, PHOTO_IDS, WEIGHTS, Run
 
+FORMATS = ("run", "onnx")
 PARSER_FOLDER = "models/parser"
 
 
-def export(run: PathLike, *, out: PathLike, masks: bool = False) -> Path:
-    """Copy a run and its frozen models into the folder `out`, which then works as a run wherever it is moved.
+def export(run: PathLike, *, out: PathLike, file_format: str = "run", masks: bool = False) -> Path:
+    """Write all that a run needs to predict into the folder `out`, which then works wherever it is moved.
 
-    With `masks`, or if the run is an export that has it, the segmenter is copied too.
+    The format "run" is a copy of the run with its frozen models. With `masks`, or if the run is an export that has it,
+    the segmenter is copied too. The format "onnx" is graphs with a predict.py, which needs neither PyTorch nor arca.
     """
+    if file_format not in FORMATS:
+        raise unknown("export format", file_format, FORMATS)
     loaded_run = Run(run)
     out = local_path(out)
     loaded_run.weights()  # Reading these two refuses a run that is unfinished or damaged.
     loaded_run.train_photos()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise ArcaError(f"{out} exists. Choose a new or empty folder for --out.")
+    if file_format == "onnx":
+        require_exportable(loaded_run, masks)
     out.resolve().parent.mkdir(parents=True, exist_ok=True)
     models = loaded_run.models()
     with TemporaryDirectory(PARTIAL, ".export-", out.resolve().parent) as scratch, naming_all_missing(models):
-        folder = Path(scratch, "run")
+        folder = Path(scratch, file_format)
         folder.mkdir()
-        for name in (WEIGHTS, METRICS, PHOTO_IDS, FINGERPRINTS):
-            if (loaded_run.path / name).is_file():
-                shutil.copyfile(loaded_run.path / name, folder / name)
-        features = models.with_sources(lambda model: _copy_model(model, folder))
-        if features.text.spans not in (RULES, WHOLE):
-            parser = loaded_run.path / PARSER_FOLDER
-            shutil.copytree(parser if parser.is_dir() else find_parser(features.text.spans), folder / PARSER_FOLDER)
-        if masks or (loaded_run.path / SEGMENTER_FILE).is_file():
-            segmenter = segmenter_of(loaded_run)
-            copy = segmenter.model_copy(update={"source": _copy_model(segmenter, folder)})
-            publish(folder / SEGMENTER_FILE, copy.model_dump_json(indent=2))
-        loaded_run.record.model_copy(update={"features": features}).write(folder)
+        if file_format == "onnx":
+            from arca.evaluate.onnx.folder import write_onnx  # the exporter takes seconds to load
+
+            write_onnx(loaded_run, folder)
+        else:
+            _copy_run(loaded_run, folder, masks)
         folder.replace(out.resolve())
     return out
+
+
+def _copy_run(run: Run, folder: Path, masks: bool) -> None:
+    for name in (WEIGHTS, METRICS, PHOTO_IDS, FINGERPRINTS):
+        if (run.path / name).is_file():
+            shutil.copyfile(run.path / name, folder / name)
+    features = run.models().with_sources(lambda model: _copy_model(model, folder))
+    if features.text.spans not in (RULES, WHOLE):
+        parser = run.path / PARSER_FOLDER
+        shutil.copytree(parser if parser.is_dir() else find_parser(features.text.spans), folder / PARSER_FOLDER)
+    if masks or (run.path / SEGMENTER_FILE).is_file():
+        segmenter = segmenter_of(run)
+        copy = segmenter.model_copy(update={"source": _copy_model(segmenter, folder)})
+        publish(folder / SEGMENTER_FILE, copy.model_dump_json(indent=2))
+    run.record.model_copy(update={"features": features}).write(folder)
 
 
 def _copy_model(model: ModelSettings, folder: Path) -> str:

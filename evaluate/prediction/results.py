@@ -9,7 +9,6 @@ import numpy as np
 
 from arca.cache.boxes import xywh_to_xyxy, xyxy_to_xywh
 from arca.cache.settings import FeatureSettings
-from arca.evaluate.prediction.masks import to_run_lengths
 from arca.extract.text.tokens import character_span
 
 if TYPE_CHECKING:
@@ -34,7 +33,11 @@ class Detection:
     def box_json(self) -> dict[str, Any]:
         """Give the keys that each box has in `predict --json`."""
         keys = {"bbox": self.bbox, "score": self.score, "class_name": self.class_name}
-        return keys if self.mask is None else keys | {"mask": to_run_lengths(self.mask)}
+        if self.mask is None:
+            return keys
+        from arca.evaluate.prediction.masks import to_run_lengths  # An ONNX export has this class, but no pycocotools.
+
+        return keys | {"mask": to_run_lengths(self.mask)}
 
     def with_masks(self, masks: Mapping[Box, np.ndarray]) -> Self:
         """Return a copy with the mask that belongs to its box, if that is among these."""

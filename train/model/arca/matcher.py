@@ -107,5 +107,5 @@ class Matcher(nn.Module):
     def _is_real(self, scenes: SceneFeatures) -> Tensor:
         certainty = (scenes.objectness / self.typical_objectness).logit(5e-3)
         areas = ((scenes.boxes_xyxy[..., 2:] - scenes.boxes_xyxy[..., :2]) / scenes.sizes[:, None]).prod(2)
-        for_size = (areas / (SMALL_AREA * self.typical_area)).clamp(LEAST_ODDS, 1).log()
+        for_size = (areas / (SMALL_AREA * self.typical_area)).clamp(LEAST_ODDS, 1.0).log()
         return (certainty - self.even_logit + for_size).sigmoid()

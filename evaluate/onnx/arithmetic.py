@@ -1,0 +1,129 @@
+"""Rewriting an int8 graph so that ONNX Runtime gives what `predict` gets from OpenVINO, as nearly as it can.
+
+Rounding to bytes is chaotic. A value that rounds the other way tips several in the next layer, and a ResNet's last maps
+then differ as much as either does from floats. That changes the box for one phrase in twenty. So the convolutions are
+spelt out with OpenVINO's own float32 operations, in its order, which gives the same bytes. Transformers cannot be
+matched bit for bit, and come closest if their tokens are not rounded a second, different way.
+"""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir
+from onnx_ir import Node, Value
+from onnx_ir.passes.common import RemoveUnusedNodesPass
+from onnx_ir.tape import Tape
+
+from arca.extract.runtime.quantisation import LARGEST_BYTE, MIDDLE_BYTE
+
+BYTE, FLOAT = np.float32(LARGEST_BYTE), onnx_ir.DataType.FLOAT
+CHANNELS_FIRST, CHANNELS_LAST = [0, 3, 1, 2], [0, 2, 3, 1]
+END = np.iinfo(np.int64).max
+
+
+def match_openvino(model: onnx_ir.Model, in_bfloat16: bool) -> None:
+    """Rewrite a graph in place. `in_bfloat16` tells whether OpenVINO uses that type between the integer layers."""
+    for node in list(model.graph):
+        steps = Steps(in_bfloat16)
+        if node.op_type == "QuantizeLinear" and _source(node).op_type == "Relu":
+            result = steps.to_bytes(_source(_source(node)), _constant(node, 1))
+        elif node.op_type == "DequantizeLinear" and len(node.inputs) == 3 and _constant(node, 2) == MIDDLE_BYTE:
+            result = steps("Identity", _source(node).inputs[0])
+        else:
+            continue
+        model.graph.insert_after(node, steps.tape.nodes)
+        onnx_ir.convenience.replace_all_uses_with(node.outputs[0], result)
+    RemoveUnusedNodesPass()(model)
+
+
+class Steps:
+    """The nodes that take the place of one. Calling it adds an operator, whose inputs may be NumPy's values."""
+
+    def __init__(self, in_bfloat16: bool) -> None:
+        self.in_bfloat16, self.tape = in_bfloat16, Tape()
+
+    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
+        values = [each if isinstance(each, Value) else self("Constant", value=_tensor(each)) for each in inputs]
+        return self.tape.op(operator, values, attributes)
+
+    def to_bytes(self, layer: Node, step: np.ndarray) -> Value:
+        """Compute a convolution, or its sum with a shortcut, and round the result to bytes. That is also its ReLU."""
+        top = BYTE * step
+        if layer.op_type == "Conv" and _source(layer, 1) is None:
+            scaled = self.first_convolution(layer, top)
+        elif layer.op_type == "Conv":
+            scaled = self("Mul", self.convolution(layer), _by_reciprocal(BYTE / top))
+        elif (shortcut := _source(layer, 1)).op_type == "Conv":
+            total = self("Add", self.convolution(_source(layer)), self.convolution(shortcut))
+            scaled = self("Mul", total, BYTE / top)
+        else:
+            earlier, earlier_step = self.bytes_of(shortcut)
+            in_its_steps = self("Mul", self.convolution(_source(layer)), 1 / earlier_step)
+            total = self("Add", in_its_steps, self("Cast", earlier, to=FLOAT))
+            scaled = self("Mul", total, _by_reciprocal(BYTE / (top / earlier_step)))
+        return self("Transpose", self("QuantizeLinear", scaled, np.float32(1), np.uint8(0)), perm=CHANNELS_FIRST)
+
+    def bytes_of(self, maps: Node) -> tuple[Value, np.ndarray]:
+        """Return the [1, height, width, C] bytes that some maps were made from, and the step between them."""
+        if maps.op_type == "MaxPool":
+            pooled = self("MaxPool", _source(maps).inputs[0], **maps.attributes)
+            return self("Transpose", pooled, perm=CHANNELS_LAST), _constant(_source(maps), 1)
+        return _source(maps).inputs[0], _constant(maps, 1)
+
+    def convolution(self, layer: Node) -> Value:
+        """Sum in integers, which is exact, and only then scale and add the bias."""
+        (values, step), weights = self.bytes_of(_source(layer)), _source(layer, 1)
+        sums = self("Cast", self.patch_products("MatMulInteger", values, _constant(weights, 0), layer), to=FLOAT)
+        return self("Add", self("Mul", sums, step * _constant(weights, 1)), _constant(layer, 2))
+
+    def first_convolution(self, layer: Node, top: np.ndarray) -> Value:
+        """Convolve the photo. These sums are of floats, so their order counts."""
+        normalised, weights, bias = _source(layer), _constant(layer, 1), _constant(layer, 2)
+        centred = _source(normalised)
+        pixels = _source(_source(centred)).inputs[0]
+        levels = (np.arange(256, dtype=np.float32) - _constant(centred, 1)[:, 0]) / _constant(normalised, 1)[:, 0]
+        channels = [0, 1, 2]
+        if self.in_bfloat16:  # whose instruction adds a pair's second product first
+            levels, weights, channels = _in_bfloat16(levels), _in_bfloat16(weights), [1, 0, 2]
+        places = self("Add", self("Cast", pixels, to=onnx_ir.DataType.INT64), 256 * np.arange(3))
+        values = self("Gather", levels.ravel(), self("Gather", places, channels, axis=3))
+        sums = self.patch_products("MatMul", values, weights[:, channels], layer)
+        return self("Add", self("Mul", sums, BYTE / top), bias * BYTE / top)
+
+    def patch_products(self, operator: str, maps: Value, weights: np.ndarray, layer: Node) -> Value:
+        """Convolve [1, height, width, C] maps as a matrix product, of each patch by rows with the weights."""
+        stride, dilation, margin = (layer.attributes[name].as_ints()[0] for name in ("strides", "dilations", "pads"))
+        offsets = range(0, weights.shape[2] * dilation, dilation)
+        patches = self("Pad", maps, [0, margin, margin, 0] * 2) if margin else maps
+        for axis in (2, 1) if len(offsets) > 1 or stride > 1 else ():
+            shifted = (
+                self("Slice", patches, [each], [each - offsets[-1] or END], [axis], [stride]) for each in offsets
+            )
+            patches = self("Concat", *shifted, axis=3)
+        return self(operator, patches, weights.transpose(2, 3, 1, 0).reshape(-1, len(weights)))
+
+
+def _by_reciprocal(factor: np.ndarray) -> np.ndarray:
+    """Return a last factor as oneDNN applies it. It is handed the reciprocal, and inverts that again."""
+    return 1 / (1 / factor)
+
+
+def _in_bfloat16(values: np.ndarray) -> np.ndarray:
+    """Round float32 values as OpenVINO's `Convert` does: to the nearest if that is an even one above, and else down."""
+    bits = np.ascontiguousarray(values).view(np.uint32)
+    return ((bits + ((bits & 0x10000) >> 1)) & 0xFFFF0000).view(np.float32)
+
+
+def _source(node: Node, number: int = 0) -> Any:
+    """Return the node that computes one of a node's inputs, or None for stored weights."""
+    value = node.inputs[number]
+    return value and value.producer()
+
+
+def _constant(node: Node, number: int) -> np.ndarray:
+    tensor = onnx_ir.convenience.get_const_tensor(node.inputs[number])
+    return tensor.numpy()
+
+
+def _tensor(values: Any) -> Any:
+    return onnx_ir.tensor(np.asarray(values, order="C"))
