@@ -282,9 +282,17 @@ def report_command(runs: tuple[str, ...], **options: Any) -> None:
 @main.command("export")
 @run_argument
 @click.option("--out", required=True, metavar="DIR", help="The folder to make.")
+@click.option(
+    "--format",
+    "file_format",
+    type=click.Choice(["run", "onnx"]),
+    default="run",
+    show_default=True,
+    help="onnx: graphs and a script, which need no PyTorch.",
+)
 @click.option("--masks", is_flag=True, help="Also copy the segmenter, so that --masks works there.")
 def export_command(**options: Any) -> None:
-    """Copy a run with its frozen models, to predict on a machine with no network."""
+    """Write a run with its frozen models, to predict on a machine with no network."""
     click.echo(evaluate.export(**options))
 
 

@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 import onnx_ir
 from onnx_ir import Node, Value
-from onnx_ir.passes.common import RemoveUnusedNodesPass
+from onnx_ir.convenience import get_const_tensor, replace_all_uses_with
+from onnx_ir.passes.common import LiftConstantsToInitializersPass, RemoveUnusedNodesPass
 from onnx_ir.tape import Tape
 
 from arca.extract.runtime.quantisation import LARGEST_BYTE, MIDDLE_BYTE
@@ -22,53 +23,55 @@ END = np.iinfo(np.int64).max
 
 
 def match_openvino(model: onnx_ir.Model, in_bfloat16: bool) -> None:
-    """Rewrite a graph in place. `in_bfloat16` tells whether OpenVINO uses that type between the integer layers."""
+    """Rewrite a graph in place. `in_bfloat16` tells whether OpenVINO convolves the photo itself in that type."""
     for node in list(model.graph):
         steps = Steps(in_bfloat16)
         if node.op_type == "QuantizeLinear" and _source(node).op_type == "Relu":
-            result = steps.to_bytes(_source(_source(node)), _constant(node, 1))
-        elif node.op_type == "DequantizeLinear" and len(node.inputs) == 3 and _constant(node, 2) == MIDDLE_BYTE:
-            result = steps("Identity", _source(node).inputs[0])
+            result = steps.to_bytes(_source(node, 0, 0), _constant(node, 1))
+        elif node.op_type == "DequantizeLinear" and _source(node) and _constant(node, 2) == MIDDLE_BYTE:
+            result = _source(node).inputs[0]  # a token as it was before `IntegerLinear` rounded it
         else:
             continue
         model.graph.insert_after(node, steps.tape.nodes)
-        onnx_ir.convenience.replace_all_uses_with(node.outputs[0], result)
+        replace_all_uses_with(node.outputs[0], result)
     RemoveUnusedNodesPass()(model)
+    LiftConstantsToInitializersPass()(model)
 
 
 class Steps:
-    """The nodes that take the place of one. Calling it adds an operator, whose inputs may be NumPy's values."""
+    """The nodes that take the place of one. Between them, maps are [1, height, width, C]."""
 
     def __init__(self, in_bfloat16: bool) -> None:
         self.in_bfloat16, self.tape = in_bfloat16, Tape()
 
     def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> Value:
+        """Add an operator, whose inputs may also be NumPy's values."""
         values = [each if isinstance(each, Value) else self("Constant", value=_tensor(each)) for each in inputs]
         return self.tape.op(operator, values, attributes)
 
     def to_bytes(self, layer: Node, step: np.ndarray) -> Value:
-        """Compute a convolution, or its sum with a shortcut, and round the result to bytes. That is also its ReLU."""
-        top = BYTE * step
-        if layer.op_type == "Conv" and _source(layer, 1) is None:
+        """Compute one of a ResNet's layers and round it to bytes, which is also its ReLU."""
+        top, is_sum = BYTE * step, layer.op_type == "Add" and _is_integer(_source(layer))
+        if layer.op_type == "Conv" and _source(layer).op_type == "Div":  # of `Normalise`
             scaled = self.first_convolution(layer, top)
-        elif layer.op_type == "Conv":
+        elif _is_integer(layer):
             scaled = self("Mul", self.convolution(layer), _by_reciprocal(BYTE / top))
-        elif (shortcut := _source(layer, 1)).op_type == "Conv":
-            total = self("Add", self.convolution(_source(layer)), self.convolution(shortcut))
-            scaled = self("Mul", total, BYTE / top)
-        else:
+        elif is_sum and _is_integer(shortcut := _source(layer, 1)):
+            scaled = self("Mul", self("Add", self.convolution(_source(layer)), self.convolution(shortcut)), BYTE / top)
+        elif is_sum and _are_bytes(shortcut):
             earlier, earlier_step = self.bytes_of(shortcut)
             in_its_steps = self("Mul", self.convolution(_source(layer)), 1 / earlier_step)
             total = self("Add", in_its_steps, self("Cast", earlier, to=FLOAT))
             scaled = self("Mul", total, _by_reciprocal(BYTE / (top / earlier_step)))
+        else:  # another kind of backbone has it, and its result is only rounded
+            scaled = self("Mul", self("Transpose", layer.outputs[0], perm=CHANNELS_LAST), BYTE / top)
         return self("Transpose", self("QuantizeLinear", scaled, np.float32(1), np.uint8(0)), perm=CHANNELS_FIRST)
 
     def bytes_of(self, maps: Node) -> tuple[Value, np.ndarray]:
-        """Return the [1, height, width, C] bytes that some maps were made from, and the step between them."""
-        if maps.op_type == "MaxPool":
-            pooled = self("MaxPool", _source(maps).inputs[0], **maps.attributes)
-            return self("Transpose", pooled, perm=CHANNELS_LAST), _constant(_source(maps), 1)
-        return _source(maps).inputs[0], _constant(maps, 1)
+        """Return the bytes that some maps were made from, and the step between them."""
+        rounded = _source(maps) if maps.op_type == "MaxPool" else maps
+        values = rounded.inputs[0] if rounded is maps else self("MaxPool", rounded.inputs[0], **maps.attributes)
+        return self("Transpose", values, perm=CHANNELS_LAST), _constant(rounded, 1)
 
     def convolution(self, layer: Node) -> Value:
         """Sum in integers, which is exact, and only then scale and add the bias."""
@@ -80,7 +83,7 @@ class Steps:
         """Convolve the photo. These sums are of floats, so their order counts."""
         normalised, weights, bias = _source(layer), _constant(layer, 1), _constant(layer, 2)
         centred = _source(normalised)
-        pixels = _source(_source(centred)).inputs[0]
+        pixels = _source(centred, 0, 0).inputs[0]
         levels = (np.arange(256, dtype=np.float32) - _constant(centred, 1)[:, 0]) / _constant(normalised, 1)[:, 0]
         channels = [0, 1, 2]
         if self.in_bfloat16:  # whose instruction adds a pair's second product first
@@ -109,19 +112,31 @@ def _by_reciprocal(factor: np.ndarray) -> np.ndarray:
 
 
 def _in_bfloat16(values: np.ndarray) -> np.ndarray:
-    """Round float32 values as OpenVINO's `Convert` does: to the nearest if that is an even one above, and else down."""
+    """Round float32 values as OpenVINO's `Convert` does: towards zero, but an odd value to the nearest."""
     bits = np.ascontiguousarray(values).view(np.uint32)
     return ((bits + ((bits & 0x10000) >> 1)) & 0xFFFF0000).view(np.float32)
 
 
-def _source(node: Node, number: int = 0) -> Any:
-    """Return the node that computes one of a node's inputs, or None for stored weights."""
-    value = node.inputs[number]
-    return value and value.producer()
+def _is_integer(layer: Node) -> bool:
+    """Tell whether a node is a plain convolution of bytes with integer weights, and a bias."""
+    is_plain = layer.op_type == "Conv" and len(layer.inputs) == 3 and layer.attributes.get_int("group", 1) == 1
+    return is_plain and _are_bytes(_source(layer)) and _source(layer, 1) is not None
 
 
-def _constant(node: Node, number: int) -> np.ndarray:
-    tensor = onnx_ir.convenience.get_const_tensor(node.inputs[number])
+def _are_bytes(maps: Node) -> bool:
+    return (_source(maps) if maps.op_type == "MaxPool" else maps).op_type == "DequantizeLinear"
+
+
+def _source(node: Any, *inputs: int) -> Any:
+    """Go back along these inputs in turn, or along the first, to the node that computes it. Weights give None."""
+    for number in inputs or [0]:
+        node = node.inputs[number].producer()
+    return node
+
+
+def _constant(node: Any, number: int) -> np.ndarray:
+    tensor = get_const_tensor(node.inputs[number])
+    assert tensor is not None
     return tensor.numpy()
 
 

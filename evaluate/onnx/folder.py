@@ -11,6 +11,7 @@ import torch
 from arca.cache import ArcaError
 from arca.cache.files import publish
 from arca.cache.settings import DetectorSettings, TextSettings, VisionSettings
+from arca.cache.tables import COLOURS, REGIONS
 from arca.evaluate.onnx.arithmetic import match_openvino
 from arca.evaluate.onnx.graphs import AnchorsGraph, HeadGraph, LstmOperator, SpellingGraph
 from arca.evaluate.onnx.inlining import inlined
@@ -31,7 +32,8 @@ from arca.train.runs import Run
 
 logger = logging.getLogger(__name__)
 
-REQUIREMENTS = ["numpy>=2.2.6", "onnxruntime>=1.22", "pillow>=11.3", "tokenizers>=0.22.1"]
+# Release 1 of tokenizers has another interface, from which transformers keeps arca too.
+REQUIREMENTS = ["numpy>=2.2.6", "onnxruntime>=1.22", "pillow>=11.3", "tokenizers>=0.22.1,<1"]
 WORD_BREAKER = "icu4py>=1.2  # only for Chinese, Japanese, Thai and other scripts without spaces"
 
 
@@ -43,9 +45,9 @@ def write_onnx(run: Run, folder: Path) -> None:
     detector = _copy_graph(features.detector, folder / "detector.onnx")
     experts = [_copy_graph(each, folder / f"expert_{number}.onnx") for number, each in enumerate(features.experts)]
     logger.info("Tracing the anchors, the words and the head.")
-    scenes = _write_anchors(features.detector, record.widths, folder)
+    _write_anchors(features.detector, record.widths, folder)
     _write_words(features.text, folder)
-    _write_head(head, scenes, folder)
+    _write_head(head, features.detector.top_k, folder)
     text = features.text.model_dump(include={"name", "word_vectors", "max_tokens", "spans"}) | {
         "by_dictionary": features.text.by_dictionary,
         "width": record.widths.words,
@@ -77,8 +79,7 @@ def _copy_graph(model: VisionSettings, path: Path) -> dict[str, Any]:
     return {"graph": path.stem, **graph.record.framing.model_dump()}
 
 
-def _write_anchors(detector: DetectorSettings, widths: InputWidths, folder: Path) -> SceneFeatures:
-    """Trace the choice and description of anchors, and return an example of what it gives."""
+def _write_anchors(detector: DetectorSettings, widths: InputWidths, folder: Path) -> None:
     shape = onnx_ir.load(folder / "detector.onnx").graph.outputs[0].shape
     assert shape
     each_candidate = shape.numpy()[:2]
@@ -90,12 +91,11 @@ def _write_anchors(detector: DetectorSettings, widths: InputWidths, folder: Path
     )[:-1]
     thumbnail = torch.zeros(1, 96, 128, 3, dtype=torch.uint8)
     grids = [torch.zeros(1, channels, 12, 16) for channels in widths.experts]
-    module, example = AnchorsGraph(detector), (torch.tensor([[640, 480]]), thumbnail, proposed, grids)
+    example = torch.tensor([[640, 480]]), thumbnail, proposed, grids
     inputs = ["photo_sizes", "thumbnail", *(f"candidate_{name}" for name in Candidates._fields[:-1])]
     inputs += [f"grid_{number}" for number in range(len(grids))]
     any_size = {thumbnail: [1, 2]} | {grid: [2, 3] for grid in grids}
-    trace(module, example, any_size, folder / "anchors.onnx", inputs, _scene_names(len(grids)))
-    return module(*example)
+    trace(AnchorsGraph(detector), example, any_size, folder / "anchors.onnx", inputs, _scene_names(len(grids)))
 
 
 def _write_words(settings: TextSettings, folder: Path) -> None:
@@ -106,7 +106,7 @@ def _write_words(settings: TextSettings, folder: Path) -> None:
     publish(folder / TOKENIZER, source.pieces.tokenizer.to_str())
 
 
-def _write_head(head: Arca, scenes: SceneFeatures, folder: Path) -> None:
+def _write_head(head: Arca, anchors: int, folder: Path) -> None:
     head.text.lstm = LstmOperator(head.text.lstm)  # type: ignore[assignment]
     tokens = torch.arange(1, 8)[None]
     phrase = {
@@ -115,6 +115,15 @@ def _write_head(head: Arca, scenes: SceneFeatures, folder: Path) -> None:
         "vectors": torch.zeros(9, head.widths.words),
         "trained_words": torch.zeros(9, dtype=torch.long),
     }
+    scenes = SceneFeatures(
+        anchors=torch.zeros(1, anchors, head.widths.anchors),
+        experts=[torch.zeros(1, anchors, channels) for channels in head.widths.experts],
+        colours=torch.zeros(1, anchors, len(REGIONS) * len(COLOURS)),
+        objectness=torch.zeros(1, anchors),
+        boxes_xyxy=torch.zeros(1, anchors, 4),
+        sizes=torch.zeros(1, 2),
+        classes=torch.zeros(1, anchors, dtype=torch.long),
+    )
     any_size = dict(zip(phrase.values(), [[1], [1], [0], [0]], strict=True))
     inputs = [*phrase, *_scene_names(len(scenes.experts))]
     outputs = ["candidates_xyxy", "probabilities", "classes", "partners"]

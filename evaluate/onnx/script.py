@@ -52,6 +52,8 @@ class Graph:
         options.intra_op_num_threads, options.log_severity_level = threads, 3
         # Each graph has threads of its own, which would go on spinning while the next graph needs their cores.
         options.add_session_config_entry("session.force_spinning_stop", "1")
+        # Left alone, it would round what is multiplied with int8 weights, in a way of its own.
+        options.add_session_config_entry("session.qdq_matmulnbits_accuracy_level", "1")
         try:
             self.session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
         except Exception as error:  # its errors share no narrower base

@@ -7,7 +7,7 @@ import numpy as np
 from arca.cache.settings import TextSettings
 from arca.cache.tables import Words
 from arca.extract.text.languages import NOT_LATIN
-from arca.extract.text.vectors import EmbeddingTable, WordSource, is_multilingual
+from arca.extract.text.vectors import WordSource, is_multilingual
 
 ENDINGS = ("s", "es", "ed", "er", "ers", "est", "ing", "ly", "ish")
 SHORTEST_STEM = 3
@@ -23,7 +23,7 @@ class UnknownWords:
     def __init__(self, settings: TextSettings, source: WordSource, trained_on: Iterable[str]) -> None:
         self.trained_on = frozenset(["", *trained_on])  # the empty word is padding
         self.is_english = not is_multilingual(settings)
-        self.pieces = source.pieces if isinstance(source, EmbeddingTable) else None
+        self.pieces = getattr(source, "pieces", None)
 
     def __call__(self, words: Words) -> set[str]:
         has_vector = zip(words.words.tolist(), np.count_nonzero(words.vectors, axis=1), strict=True)

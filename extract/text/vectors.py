@@ -83,6 +83,14 @@ class WordPieces:
         pieces = self.tokenizer.encode(word, add_special_tokens=False).ids if word else []
         return [piece for piece in pieces if piece not in self.special]
 
+    def spellings(self, word: str) -> list[tuple[int, ...]]:
+        """Return an encoder's input for the word in lower case and capitalised, if those can be tokenised.
+
+        Phrases are read in lower case, and a cased model knows German nouns and many names only with their capital.
+        """
+        spellings = [each for each in dict.fromkeys([word, word.capitalize()]) if self.of(each)]
+        return [tuple(self.tokenizer.encode(each).ids) for each in spellings]
+
 
 class EmbeddingTable:
     """Word vectors from a language model's input embeddings, without its layers. A word is the mean of its pieces."""

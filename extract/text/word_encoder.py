@@ -98,17 +98,9 @@ class WordEncoder:
             return np.mean(list(found.values()), 0)
         return np.zeros(self.model(torch.zeros(1, 1, dtype=torch.long)).shape[1], np.float32)
 
-    def _spellings(self, word: str) -> list[Pieces]:
-        """Return the word's pieces in lower case and capitalised, leaving out a spelling that cannot be tokenised.
-
-        Phrases are read in lower case, and a cased model knows German nouns and many names only with their capital.
-        """
-        spellings = [each for each in dict.fromkeys([word, word.capitalize()]) if self.pieces.of(each)]
-        return [tuple(self.pieces.tokenizer.encode(each).ids) for each in spellings]
-
     def _encode(self, words: Sequence[str]) -> dict[str, np.ndarray]:
         """Return the uncentred vectors of those words that can be tokenised."""
-        spellings = {word: found for word in words if (found := self._spellings(word))}
+        spellings = {word: found for word in words if (found := self.pieces.spellings(word))}
         inputs = list(dict.fromkeys(pieces for found in spellings.values() for pieces in found))
         means: dict[Pieces, np.ndarray] = {}
         with tqdm(desc="encode words", total=len(inputs), unit="spelling", delay=2) as bar, torch.inference_mode():
