@@ -17,10 +17,12 @@ import transformers
 from PIL import Image
 
 from arca.cache import Cache
+from arca.cache.boxes import xyxy_to_xywh
 from arca.extract import extract_features
 from arca.extract.coco import coco_name
 from arca.extract.photos.decoding import file_id
 from arca.extract.photos.finding import list_photos
+from data import write_rows
 from synthetic import write_cache
 
 sys.path.append(str(Path(__file__).parents[1] / "tests/support"))
@@ -30,7 +32,7 @@ PHOTOS, PHRASES, VAL_SHARE, SIZE, BOX = 20_000, 142_000, 0.076, (96, 64), [10.0,
 OTHER_OBJECTS = 54_000  # instances.json also lists those that no phrase is about
 
 
-def prepare(annotations, images, template, folder):
+def prepare(annotations, images, template, folder, ten_times):
     if (folder / "ready").exists():
         return
     shutil.rmtree(folder, ignore_errors=True)
@@ -43,7 +45,7 @@ def prepare(annotations, images, template, folder):
     random, texts = np.random.default_rng(0), Cache(template).select(["train"]).texts.tolist()
     drawn = random.integers(len(texts), size=(10 * PHRASES, 2)).tolist()
     phrases = [f"{texts[first]} {texts[second].split()[0]}" for first, second in drawn]
-    for suffix, times in [("", 1), ("-x10", 10)]:
+    for suffix, times in [("", 1), ("-x10", 10)] if ten_times else [("", 1)]:
         paths = [folder / f"photos{suffix}/{number:012}.jpg" for number in range(times * PHOTOS)]
         for number, path in enumerate(paths):  # what follows a JPEG's end makes each file another photo
             path.write_bytes(small.getvalue() + b"%d" % number)
@@ -55,6 +57,7 @@ def prepare(annotations, images, template, folder):
     _write_formats(folder, [(number % PHOTOS, text) for number, text in enumerate(phrases[:PHRASES])])
     _write_grids(annotations, images, folder)
     _write_seeded_models(folder)
+    _write_examples(Cache(template), folder)
     crowd = ({"image": real[0], "text": text} for text in phrases[:5000])
     (folder / "crowd.jsonl").write_text("".join(json.dumps(row) + "\n" for row in crowd))
     (folder / "ready").touch()
@@ -64,6 +67,18 @@ def _write_grids(annotations, images, folder):
     """PLAED's cache of a few photos, and one of 1,700."""
     extract_features(annotations, images=images, out=folder / "few-grids", preset="plaed", limit=12)
     write_cache(folder / "few-grids", folder / "grids", 1_700, 2_400)
+
+
+def _write_examples(cache, folder):
+    """Five boxes of each of the three commonest classes. The detector's serve, as only the time counts."""
+    photos = cache.photos_of(cache.select(["train"]))[0]
+    anchors, names = cache.anchors(photos.ids), cache.settings.detector.classes
+    rows = [
+        {"image": photos.names[row], "text": names[kind], "bbox": xyxy_to_xywh(anchors.boxes_xyxy[row, 0]).tolist()}
+        for kind in np.argsort(-np.bincount(anchors.classes[:, 0]))[:3]
+        for row in np.flatnonzero(anchors.classes[:, 0] == kind)[:5]
+    ]
+    write_rows(folder / "examples.jsonl", rows)
 
 
 def _write_seeded_models(folder):
@@ -111,4 +126,4 @@ def _write_formats(folder, rows):
 
 
 if __name__ == "__main__":
-    prepare(*map(Path, sys.argv[1:]))
+    prepare(*map(Path, sys.argv[1:5]), ten_times="--ten-times" in sys.argv)

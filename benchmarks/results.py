@@ -24,17 +24,12 @@ PLAED_HEADING = "\n## PLAED\n"
 ADDITIONS = {
     "Nothing": "",
     "Made phrases": "made_phrases=0",
-    "The user's own words in them": "learned_words=false",
     "Polarity": "polarity=false",
     "The order cue": "order_cue=false",
     "The colour cue": "colour_cue=false",
-    "The box cue": "box_cue=false",
     "Cosine similarity": "cosine_scale=0",
     "The whole sentence for attributes": "attribute_text=subject",
     "The prior": "prior=false",
-    "The bag loss": "contrast=best",
-    "The joint contrast": "joint_contrast=false",
-    "Weight decay": "weight_decay=0",
     "Matches": "matches=false",
 }
 PARTS = {
@@ -42,8 +37,6 @@ PARTS = {
     "The attribute enhancer": "enhancer=false",
     "The relation encoder": "relation_encoder=false",
     "Both": "enhancer=false relation_encoder=false",
-    "L_div": "diversity_weight=0",
-    "L_cons": "consistency_weight=0",
 }
 ALL_BOXES = "box_budget=1000000"
 
@@ -63,12 +56,12 @@ class Results:
         in_split = self.rows.splits == split
         return {name: in_split & (self.rows.datasets == name) for name in self.rows.datasets[in_split].tolist()}
 
-    def with_preset(self, preset):
-        """The same rows with other features or words."""
-        options = Namespace(**vars(self.options) | {"cache": self.options.work / f"{preset}-cache"})
-        if preset == "multilingual" and not options.cache.exists():
+    def multilingual(self):
+        """The same rows with the multilingual preset's words."""
+        options = Namespace(**vars(self.options) | {"cache": self.options.work / "multilingual-cache"})
+        if not options.cache.exists():
             shutil.copytree(self.cache.path, options.cache)  # which spares computing the photos again
-        extract(options, *options.more_annotations, f"--preset={preset}")
+        extract(options, *options.more_annotations, "--preset=multilingual")
         return Results(options)
 
     def recall(self):
@@ -145,7 +138,7 @@ def agreement(rows):
 def page(results):
     default = results.sweep_changes({ALL_BOXES})
     alone = results.from_photos_alone()
-    multilingual, fine = map(results.with_preset, ("multilingual", "fine"))
+    multilingual = results.multilingual()
     translated = multilingual.by_seed(multilingual.sweep()[0])
     quick = results.sweep_changes(
         {*ADDITIONS.values(), *PARTS.values()}, "--recipe=quick", "--set=relation_encoder=true"
@@ -154,7 +147,6 @@ def page(results):
         "`default`": results.by_seed(default[""]),
         "`default`, from the train photos alone": alone,
         "`quick`": results.by_seed(results.sweep("--recipe=quick")[0]),
-        "`default`, with `--preset fine`": fine.by_seed(fine.sweep()[0]),
         "`default`, with `--preset multilingual`": translated,
     }
     controls = {
@@ -169,7 +161,6 @@ def page(results):
     template = Path(__file__).with_name("results_template.md").read_text(encoding="utf-8")
     return template.format(
         recall=results.recall(),
-        fine_recall=fine.recall(),
         recipes=results.table("Recipe", recipes),
         controls=results.table("Control", controls),
         probes=results.table("Recipe", recipes, probes) if probes else "Not measured.",
