@@ -1,4 +1,4 @@
-PYTHON ?= python3
+PYTHON ?= python3.14
 BIN := .venv/bin
 
 .PHONY: bench demo lint pytest test test-oldest
