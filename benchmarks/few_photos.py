@@ -26,7 +26,7 @@ def fitted(name, options, start=None, **settings):
 if __name__ == "__main__":
     arguments = parser(__doc__)
     arguments.add_argument("work", type=Path, help="a folder for the fits, which a rerun reuses")
-    arguments.add_argument("--photos", type=int, nargs="+", default=[40, 400])
+    arguments.add_argument("--photos", type=int, nargs="+", default=[40])
     options = arguments.parse_args()
     extract(options)
     cache = Cache(options.cache)
