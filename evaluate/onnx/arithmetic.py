@@ -84,14 +84,16 @@ class Steps:
         normalised, weights, bias = _source(layer), _constant(layer, 1), _constant(layer, 2)
         centred = _source(normalised)
         pixels = _source(centred, 0, 0).inputs[0]
-        levels = (np.arange(256, dtype=np.float32) - _constant(centred, 1)[:, 0]) / _constant(normalised, 1)[:, 0]
-        channels = [0, 1, 2]
+        mean, deviation = _constant(centred, 1)[:, 0], _constant(normalised, 1)[:, 0]
+        levels, channels = (np.arange(256, dtype=np.float32) - mean) * (1 / deviation), [0, 1, 2]
         if self.in_bfloat16:  # whose instruction adds a pair's second product first
             levels, weights, channels = _in_bfloat16(levels), _in_bfloat16(weights), [1, 0, 2]
         places = self("Add", self("Cast", pixels, to=onnx_ir.DataType.INT64), 256 * np.arange(3))
         values = self("Gather", levels.ravel(), self("Gather", places, channels, axis=3))
         sums = self.patch_products("MatMul", values, weights[:, channels], layer)
-        return self("Add", self("Mul", sums, BYTE / top), bias * BYTE / top)
+        if self.in_bfloat16:  # The sums are converted before they get their bias, which then goes with the rounding.
+            return self("Add", self("Mul", sums, BYTE / top), bias * BYTE / top)
+        return self("Mul", self("Add", sums, bias), BYTE / top)
 
     def patch_products(self, operator: str, maps: Value, weights: np.ndarray, layer: Node) -> Value:
         """Convolve [1, height, width, C] maps as a matrix product, of each patch by rows with the weights."""
