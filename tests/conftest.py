@@ -1,3 +1,4 @@
+import logging
 import os
 from importlib.util import find_spec
 
@@ -11,6 +12,9 @@ from arca.extract.runtime import devices
 from arca.pipeline import main
 from arca.train import fit
 from project import Project
+
+# pytest would attach its handlers to this logger, and torch would then describe each tensor that it traces.
+logging.getLogger("torch.__trace").propagate = True
 
 
 @pytest.fixture(scope="session")
