@@ -34,9 +34,10 @@ PIECES = [
 ]
 
 
-def save_detr(folder, family="detr"):
+def save_detr(folder, family="detr", first_width=8):
     stages = {"out_features": ["stage2", "stage3", "stage4"] if family == "deformable_detr" else ["stage4"]}
-    backbone = transformers.ResNetConfig(embedding_size=8, hidden_sizes=[8, 16, 16, 32], depths=[1] * 4, **stages)
+    widths = [first_width, 16, 16, 32]
+    backbone = transformers.ResNetConfig(embedding_size=8, hidden_sizes=widths, depths=[1] * 4, **stages)
     layers = {"encoder_layers": 1, "decoder_layers": 2, "encoder_ffn_dim": 32, "decoder_ffn_dim": 32}
     sizes = {"hidden_size": 64 if family == "deformable_detr" else 32, "num_queries": 24, "init_std": 0.3}
     model = _detector(family, backbone_config=backbone, **sizes, **layers)
@@ -189,6 +190,7 @@ SAVERS = {
     "timm-two-branches": partial(save_timm, architecture="crossvit_tiny_240"),
     "bert": save_bert,
     "encoder": save_encoder,
+    "wider-detr": partial(save_detr, first_width=16),
     "other-detr": save_detr,
     "other-dinov2": partial(save_dinov2, width=24),
     "other-bert": save_bert,
