@@ -5,13 +5,14 @@ import subprocess
 import sys
 import tempfile
 from collections import defaultdict
+from operator import itemgetter
 from pathlib import Path
 from statistics import median
 
 import numpy as np
 
-from arca.cache.boxes import overlaps, xywh_to_xyxy
-from arca.evaluate import Grounder
+from arca import evaluate
+from arca.cache.boxes import IOU_THRESHOLD, overlaps, xywh_to_xyxy
 from commands import arca, run
 from data import extract, parser, rows_of
 
@@ -36,12 +37,18 @@ def fresh_python(export, folder):
     return python
 
 
-def agreement(ours, theirs):
+def share_overlapping(ours, theirs, least_iou):
     ours_xyxy, theirs_xyxy = (xywh_to_xyxy(np.array([each["bbox"] for each in side])) for side in (ours, theirs))
+    return 100 * np.mean(overlaps(ours_xyxy, theirs_xyxy) > least_iou)
+
+
+def agreement(ours, theirs, rows):
     pairs = list(zip(ours, theirs, strict=True))
     return {
         "phrases": len(pairs),
-        "same_box": 100 * np.mean(overlaps(ours_xyxy, theirs_xyxy) > SAME_BOX),
+        "same_box": share_overlapping(ours, theirs, SAME_BOX),
+        "accuracy": share_overlapping(ours, rows, IOU_THRESHOLD),
+        "accuracy_of_predict": share_overlapping(theirs, rows, IOU_THRESHOLD),
         "as_many_matches": 100 * np.mean([len(one["matches"]) == len(other["matches"]) for one, other in pairs]),
         "score_difference": np.mean([abs(one["score"] - other["score"]) for one, other in pairs]),
     }
@@ -52,8 +59,8 @@ if __name__ == "__main__":
     arguments.add_argument("run", help="a run that was fitted with that cache's settings")
     options = arguments.parse_args()
     extract(options)
-    phrases = defaultdict(list)
-    for row in rows_of(options.cache, "val"):
+    rows, phrases = sorted(rows_of(options.cache, "val"), key=itemgetter("image")), defaultdict(list)
+    for row in rows:
         phrases[str(options.images / row["image"])].append(row["text"])
     with tempfile.TemporaryDirectory() as scratch:
         export, phrases_file = Path(scratch, "export"), Path(scratch, "phrases.json")
@@ -64,10 +71,11 @@ if __name__ == "__main__":
         starts = [run(python, "-I", export / "predict.py", photo, texts[0]) for _ in range(STARTS)]
         phrases_file.write_text(json.dumps(phrases))
         exported = run(python, "-I", "-c", ANSWER_ALL, export, phrases_file).json()
-    grounder = Grounder(options.run, device=options.device)
+    # torch is loaded only now, as a process's peak memory starts from its parent's.
+    grounder = evaluate.Grounder(options.run, device=options.device)
     predicted = [found.to_json() for photo, texts in phrases.items() for found in grounder(photo, texts)]
     figures = {
-        **agreement(exported["answers"], predicted),
+        **agreement(exported["answers"], predicted, rows),
         "megabytes": megabytes,
         "export_seconds": exporting.seconds,
         "cold_start_seconds": median(each.seconds for each in starts),

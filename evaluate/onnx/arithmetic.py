@@ -1,9 +1,11 @@
 """Rewriting an int8 graph so that ONNX Runtime gives what `predict` gets from OpenVINO, as nearly as it can.
 
 Rounding to bytes is chaotic. A value that rounds the other way tips several in the next layer, and a ResNet's last maps
-then differ as much as either does from floats. That changes the box for one phrase in twenty. So the convolutions are
-spelt out with OpenVINO's own float32 operations, in its order, which gives the same bytes. Transformers cannot be
-matched bit for bit, and come closest if their tokens are not rounded a second, different way.
+then differ as much as either does from floats. That is enough to change boxes. So the convolutions are spelt out with
+OpenVINO's own float32 operations, in its order, which gives the same bytes.
+
+Transformers cannot be matched bit for bit. In float32 their tokens mostly round the same way in both runtimes. After
+OpenVINO's bfloat16 products they do not, and the results are then closer if the export leaves them unrounded.
 """
 
 from typing import Any
@@ -12,7 +14,7 @@ import numpy as np
 import onnx_ir
 from onnx_ir import Node, Value
 from onnx_ir.convenience import get_const_tensor, replace_all_uses_with
-from onnx_ir.passes.common import LiftConstantsToInitializersPass, RemoveUnusedNodesPass
+from onnx_ir.passes.common import RemoveUnusedNodesPass
 from onnx_ir.tape import Tape
 
 from arca.extract.runtime.quantisation import LARGEST_BYTE, MIDDLE_BYTE
@@ -23,19 +25,18 @@ END = np.iinfo(np.int64).max
 
 
 def match_openvino(model: onnx_ir.Model, in_bfloat16: bool) -> None:
-    """Rewrite a graph in place. `in_bfloat16` tells whether OpenVINO convolves the photo itself in that type."""
+    """Rewrite a graph in place. `in_bfloat16` tells whether OpenVINO has its float products in that type."""
     for node in list(model.graph):
         steps = Steps(in_bfloat16)
         if node.op_type == "QuantizeLinear" and _source(node).op_type == "Relu":
             result = steps.to_bytes(_source(node, 0, 0), _constant(node, 1))
-        elif node.op_type == "DequantizeLinear" and _source(node) and _constant(node, 2) == MIDDLE_BYTE:
+        elif in_bfloat16 and node.op_type == "DequantizeLinear" and _source(node) and _constant(node, 2) == MIDDLE_BYTE:
             result = _source(node).inputs[0]  # a token as it was before `IntegerLinear` rounded it
         else:
             continue
         model.graph.insert_after(node, steps.tape.nodes)
         replace_all_uses_with(node.outputs[0], result)
     RemoveUnusedNodesPass()(model)
-    LiftConstantsToInitializersPass()(model)
 
 
 class Steps:

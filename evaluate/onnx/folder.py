@@ -20,6 +20,7 @@ from arca.extract.detectors.candidates import Candidates
 from arca.extract.models import REGISTRIES
 from arca.extract.photos.colours import THUMBNAIL
 from arca.extract.photos.decoding import DECODED_SIDE
+from arca.extract.runtime.collector import without_cycle_collection
 from arca.extract.runtime.graphs import ONNX_FILE, ConversionError, graph_of
 from arca.extract.runtime.openvino_model import has_bfloat16
 from arca.extract.text.vectors import TOKENIZER, EmbeddingTable, load_words
@@ -33,10 +34,11 @@ from arca.train.runs import Run
 logger = logging.getLogger(__name__)
 
 # Release 1 of tokenizers has another interface, from which transformers keeps arca too.
-REQUIREMENTS = ["numpy>=2.2.6", "onnxruntime>=1.22", "pillow>=11.3", "tokenizers>=0.22.1,<1"]
+REQUIREMENTS = ["numpy>=2.3.2", "onnxruntime>=1.24.1", "pillow>=11.3", "tokenizers>=0.22.1,<1"]
 WORD_BREAKER = "icu4py>=1.2  # only for Chinese, Japanese, Thai and other scripts without spaces"
 
 
+@without_cycle_collection()
 def write_onnx(run: Run, folder: Path) -> None:
     """Write a run's graphs into a folder, with the script that runs them, its settings and its requirements."""
     features, record = run.models(), run.record

@@ -6,6 +6,7 @@ So an export decodes, tokenises and prints with arca's own code, of which the re
 import ast
 import sys
 from array import array
+from collections.abc import Container
 from functools import cache
 from graphlib import TopologicalSorter
 from importlib import import_module
@@ -17,6 +18,7 @@ from typing import NamedTuple
 import regex
 
 CHARACTER_CLASS = regex.compile(r"\[(?:[^][]|(?R))*\]")
+NEVER_RUN = ("annotation", "type variable")  # the scopes of annotations and bounds, which Python evaluates on demand
 
 
 class Definition(NamedTuple):
@@ -43,7 +45,7 @@ class Import(NamedTuple):
 def inlined(script: str) -> str:
     """Return the source of the module `script`, with arca's definitions in place of its imports from arca."""
     needed: dict[str, Definition | Import] = {"Any": Import("typing", "Any", None)}
-    annotated: dict[str, Definition | Import] = {}
+    annotated = set[str]()
     order = TopologicalSorter[str]()
 
     def need(name: str, found: Definition | Import) -> None:
@@ -51,7 +53,7 @@ def inlined(script: str) -> str:
         assert needed.setdefault(name, found) == found, f"The script would have two of {name}."
         if is_new and isinstance(found, Definition):
             order.add(found.module)
-            run_with = _globals_of(f"from __future__ import annotations\n{found.source}")
+            run_with = _globals_of(found.source, without=NEVER_RUN)
             for used in sorted(_globals_of(found.source) & _names_in(found.module).keys()):
                 other = _origin(found.module, used)
                 if isinstance(other, Definition) and other.module != found.module:
@@ -59,7 +61,7 @@ def inlined(script: str) -> str:
                 if used in run_with or isinstance(other, Import):
                     need(used, other)
                 else:
-                    annotated[used] = other
+                    annotated.add(used)
 
     own = {name: each for name, each in _names_in(script).items() if isinstance(each, Definition)}
     for name, definition in own.items():
@@ -68,7 +70,7 @@ def inlined(script: str) -> str:
     sections = [
         f'"""{ast.get_docstring(ast.parse(_source_of(script)), clean=False)}"""',
         "\n".join(imports),
-        f"# These are named only in annotations.\n{' = '.join(sorted(annotated.keys() - needed.keys()))} = Any",
+        f"# These are named only in annotations.\n{' = '.join(sorted(annotated - needed.keys()))} = Any",
     ]
     definitions = sorted({each for each in needed.values() if isinstance(each, Definition)})
     for module in order.static_order():
@@ -118,12 +120,12 @@ def _source_of(module: str) -> str:
     return Path(spec.origin).read_text(encoding="utf-8")
 
 
-def _globals_of(source: str) -> set[str]:
-    """List the global names that some code reads."""
+def _globals_of(source: str, without: Container[str] = ()) -> set[str]:
+    """List the global names that some code reads, but for those in the kinds of scope that it is to do `without`."""
 
     def within(scope: SymbolTable) -> set[str]:
         own = {each.get_name() for each in scope.get_symbols() if each.is_global() and each.is_referenced()}
-        return own.union(*map(within, scope.get_children()))
+        return own.union(*(within(each) for each in scope.get_children() if each.get_type() not in without))
 
     return within(symtable(source, "<definition>", "exec"))
 

@@ -1,4 +1,4 @@
-"""Find what phrases refer to in a photo, with the ONNX graphs beside this file.
+"""Find what phrases refer to in a photo, with the ONNX graphs beside this file. It needs Python 3.14.
 
     pip install -r requirements.txt
     python predict.py PHOTO PHRASE...
@@ -16,6 +16,7 @@ That prints what `arca predict --json` does. For many photos, load the graphs on
 
 import argparse
 import json
+import os
 import sys
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -26,6 +27,7 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+import tokenizers
 
 from arca.cache import ArcaError
 from arca.cache.files import PathLike
@@ -42,6 +44,7 @@ from arca.extract.text.vectors import WordPieces
 from arca.train.model.arca.prediction import RankedAnchors
 
 SETTINGS = "settings.json"
+MOST_THREADS = 8  # by default, as one photo has too little work for more
 
 
 class Graph:
@@ -85,11 +88,14 @@ class Grounder:
     """An export with its graphs, loaded once, that finds what phrases refer to in photos. Threads may share it.
 
     Call it with a photo and a phrase for a `Grounding`, or with a list of phrases for a list. A photo is a path, bytes,
-    an open file, a PIL image or an RGB array. Each graph computes on `threads` threads, or by default on all cores.
+    an open file, a PIL image or an RGB array. The vision models compute on `threads` threads.
     """
 
-    def __init__(self, folder: PathLike = Path(__file__).parent, threads: int = 0) -> None:
-        folder = Path(folder)
+    def __init__(self, folder: PathLike = Path(__file__).parent, threads: int | None = None) -> None:
+        if not tokenizers.__version__.startswith("0."):
+            raise ArcaError(f"tokenizers {tokenizers.__version__} is too new. Install the export's requirements.txt.")
+        # The runtime's own default is all of the machine's cores, even those that this process may not use.
+        folder, threads = Path(folder), threads or min(os.process_cpu_count() or 1, MOST_THREADS)
         try:
             self.settings = json.loads(
                 (folder / SETTINGS).read_bytes(), object_hook=lambda keys: SimpleNamespace(**keys)
@@ -97,11 +103,11 @@ class Grounder:
         except (OSError, ValueError) as error:
             raise ArcaError(f"{folder / SETTINGS} is missing or damaged. Copy the whole export again.") from error
         settings = self.settings
-        names = [settings.detector.graph, *(each.graph for each in settings.experts), "anchors", "words", "head"]
+        threads_of = {each.graph: threads for each in (settings.detector, *settings.experts)}
+        threads_of |= {"anchors": 1, "words": 1, "head": 1}
         with ThreadPoolExecutor() as pool:
-            self.graphs = dict(
-                zip(names, pool.map(lambda name: Graph(folder / f"{name}.onnx", threads), names), strict=True)
-            )
+            loading = {name: pool.submit(Graph, folder / f"{name}.onnx", count) for name, count in threads_of.items()}
+        self.graphs = {name: graph.result() for name, graph in loading.items()}
         self.words = WordVectors(folder, self.graphs["words"], settings.text)
         self.unknown_among = UnknownWords(settings.text, self.words, settings.text.trained_on)
         self.trained_words = {word: number for number, word in enumerate(settings.text.vocabulary, PADDING + 1)}

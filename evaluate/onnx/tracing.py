@@ -9,8 +9,9 @@ from typing import Any
 
 import onnx_ir
 import torch
-from onnx_ir.passes.common import ClearMetadataAndDocStringPass
+from onnx_ir.passes import common as passes
 from onnxscript import opset20 as op
+from onnxscript.optimizer import fold_constants
 from torch import Tensor, nn
 
 OPSET = 20
@@ -37,15 +38,21 @@ def trace(
             dynamic_shapes=shapes.dynamic_shapes(module, example),
             opset_version=OPSET,
             custom_translation_table={torch.ops.aten.sort.stable: _stable_sort, torch.ops.aten.hypot.default: _hypot},
+            optimize=False,  # Beyond folding constants, that takes seconds and does what the runtime does anyway.
             verbose=False,
         )
-    assert program
+        assert program
+        fold_constants(program.model, onnx_shape_inference=True)
     save(program.model, path)
 
 
 def save(model: onnx_ir.Model, path: Path) -> None:
-    """Save a graph with its weights in a file beside it, which the runtime maps into memory instead of parsing it."""
-    ClearMetadataAndDocStringPass()(model)  # stack traces, with this machine's paths
+    """Save a graph so that it loads quickly: with few nodes, and its weights in a file that is mapped into memory."""
+    passes.RemoveUnusedNodesPass()(model)
+    passes.LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=0)(model)
+    passes.DeduplicateInitializersPass()(model)
+    passes.CommonSubexpressionEliminationPass()(model)
+    passes.ClearMetadataAndDocStringPass()(model)  # stack traces, with this machine's paths
     onnx_ir.save(model, path, external_data=f"{path.name}.data")
 
 

@@ -6,7 +6,11 @@ import runpy
 import shutil
 import subprocess
 import sys
+import tomllib
+from copy import deepcopy
+from inspect import get_annotations
 from types import SimpleNamespace
+from typing import Any
 
 import numpy as np
 import onnx_ir
@@ -19,16 +23,20 @@ from torch import nn
 from arca.cache import ArcaError
 from arca.cache.settings import ExampleDetectorSettings
 from arca.evaluate import Grounder, export
-from arca.evaluate.onnx import folder, inlining
+from arca.evaluate.onnx import folder, inlining, script
 from arca.evaluate.onnx.arithmetic import match_openvino
 from arca.evaluate.onnx.limits import require_exportable
-from arca.extract.runtime import openvino_model
+from arca.evaluate.onnx.tracing import save
+from arca.extract import detectors
+from arca.extract.presets import choose_preset
+from arca.extract.runtime import conversion, graphs, openvino_model
 from arca.extract.runtime.network import IMAGENET, Normalise
-from arca.extract.runtime.quantisation import mark_for_export
+from arca.extract.runtime.quantisation import mark_for_export, round_weights
 from arca.extract.text import languages, tokens
 from arca.train import fit
 from arca.train.recipes import RECIPES
 from arca.train.runs import Run
+from documented import ROOT
 from project import Project, noise_photo
 from scenes import SMALL
 
@@ -43,13 +51,50 @@ PHRASES = [
 ]
 HAS_BFLOAT16 = openvino_model.has_bfloat16()
 NOT_IN_AN_EXPORT = {"arca", "torch", "transformers", "openvino", "pydantic", "regex", "safetensors", "tqdm"}
+MODULES = {
+    "arca.made_up.script": """
+"The script."
+from arca.made_up.parts import Pair, first
+answer = Pair(first([]), first([2]))
+""",
+    "arca.made_up.parts": """
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+if TYPE_CHECKING:
+    from torch import Tensor
+type Row = list[Tensor]
+class Unused: ...
+@dataclass
+class Pair[Item: (int, Tensor)]:
+    left: Item | Row
+    right: Tensor
+def first[Item: Tensor](items: list[Item], unused: Unused = None) -> Item | None:
+    try:
+        return items[0]
+    except IndexError, KeyError:
+        return None
+""",
+}
 
 
 @pytest.fixture(scope="module")
 def project(tmp_path_factory, models):
-    project = Project(tmp_path_factory.mktemp("onnx"), models)
-    project.extract()
+    """Its DETR has integers in all layers but the first, as a real one has. Between others, OpenVINO may not round."""
+    project, detector = Project(tmp_path_factory.mktemp("onnx"), models), str(models["wider-detr"])
+    settings = (
+        choose_preset("default", detector=detector, size=96, experts=[], words=str(models["bert"])).settings().detector
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(graphs, "_run_converter", convert_here)
+        graphs.graph_of(detectors.REGISTRY, settings)
+    project.extract(detector=detector)
     return project
+
+
+def convert_here(order, name):
+    """Spare the seconds in which a converter's own process would import its libraries."""
+    *_, settings, graph_folder = order
+    conversion.convert(detectors.REGISTRY.load(settings, torch.device("cpu")), settings, graph_folder)
 
 
 @pytest.fixture(scope="module")
@@ -142,6 +187,18 @@ def test_the_script_prints_predicts_json_with_its_requirements_alone(exported, p
     assert not any(str(project.root).encode() in file.read_bytes() for file in exported.path.glob("*.*"))
 
 
+def test_the_requirements_have_arcas_own_minimums():
+    package = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    required = {re.split("[, ]", line)[0] for line in [*folder.REQUIREMENTS, folder.WORD_BREAKER]}
+    assert required <= {*package["dependencies"], *package["optional-dependencies"]["onnx"]}
+
+
+def test_a_tokenizers_with_another_interface_is_named(exported, monkeypatch):
+    monkeypatch.setattr("tokenizers.__version__", "1.0.1")
+    with pytest.raises(Exception, match=r"tokenizers 1\.0\.1 is too new"):
+        grounder_in(exported.path)
+
+
 def test_the_script_names_a_file_that_is_no_photo(exported, project):
     printed = run_script(exported.path, project.annotations, "dog")
     assert (printed.returncode, printed.stdout) == (1, "")
@@ -165,7 +222,7 @@ def test_a_multilingual_run_without_relations_or_a_matcher(exported, models, tmp
             shutil.copy(file, path)
 
     monkeypatch.setattr(folder, "_write_anchors", copy_anchors)
-    cache = Project(tmp_path, models).extract_multilingual()
+    cache = Project(tmp_path, models).extract_multilingual(detector=str(models["wider-detr"]))
     run = fit(cache, out=tmp_path / "run", recipe="quick", settings={"matches": False, "order_cue": False}, epochs=1)
     path = export(run, out=tmp_path / "export", file_format="onnx")
     assert_alike(answers(grounder_in(path), noise_photo(7)), answers(Grounder(run, device="cpu"), noise_photo(7)))
@@ -189,6 +246,19 @@ class ResNet(nn.Module):
         return self.last(self.relus[1](self.dilated(maps) + maps))
 
 
+@pytest.fixture(scope="module")
+def integer_layer(tmp_path_factory):
+    torch.manual_seed(0)
+    layer, tokens = nn.Sequential(nn.Linear(320, 320)).eval().requires_grad_(False), torch.randn(1, 4, 320)
+    round_weights(layer)
+    unrounded, path = layer(tokens).numpy(), tmp_path_factory.mktemp("layer") / "layer.onnx"
+    mark_for_export(layer, [], lambda: None)
+    proto = torch.onnx.export(layer, (tokens,), output_names=["products"], optimize=False).model_proto
+    path.write_bytes(proto.SerializeToString())
+    (in_openvino,) = openvino_model.run_in_float32(path, (tokens.numpy(),))
+    return SimpleNamespace(proto=proto, path=path, tokens=tokens.numpy(), unrounded=unrounded, in_openvino=in_openvino)
+
+
 def test_a_resnet_gives_the_bytes_that_openvino_gives(tmp_path):
     torch.manual_seed(0)
     resnet, pixels = ResNet().eval().requires_grad_(False), torch.randint(256, (1, 767, 1024, 3), dtype=torch.uint8)
@@ -206,9 +276,30 @@ def test_a_resnet_gives_the_bytes_that_openvino_gives(tmp_path):
         differences = np.abs(session.run(None, {"pixels": pixels.numpy()})[0] - expected)
         return np.count_nonzero(differences.max(1) > 1e-5 * np.abs(expected).max())
 
-    assert cells_that_differ() > 1000
+    assert cells_that_differ() > (1000 if HAS_BFLOAT16 else 100)
     match_openvino(model, HAS_BFLOAT16)
-    assert cells_that_differ() <= (0 if HAS_BFLOAT16 else 30)  # In float32, the first layer tips a few.
+    assert cells_that_differ() == 0
+
+
+@pytest.mark.parametrize("in_bfloat16", [False, True])
+def test_tokens_are_rounded_only_where_openvino_would_round_them_alike(integer_layer, in_bfloat16):
+    model = onnx_ir.from_proto(deepcopy(integer_layer.proto))
+    match_openvino(model, in_bfloat16)
+    save(model, integer_layer.path)
+    found = script.Graph(integer_layer.path, threads=1)(integer_layer.tokens)["products"]
+    assert np.abs(integer_layer.unrounded - integer_layer.in_openvino).max() > 5e-3
+    np.testing.assert_allclose(found, integer_layer.unrounded if in_bfloat16 else integer_layer.in_openvino, atol=1e-5)
+
+
+def test_a_script_takes_only_what_runs_from_modules_in_the_newest_syntax(monkeypatch):
+    monkeypatch.setattr(inlining, "_source_of", MODULES.get)
+    source = inlining.inlined("arca.made_up.script")
+    namespace = {}
+    exec(source, namespace)
+    assert namespace["answer"] == namespace["Pair"](None, 2)
+    assert "torch" not in source
+    assert "class Unused" not in source
+    assert get_annotations(namespace["first"])["unused"] is Any
 
 
 @pytest.mark.parametrize("pattern", [tokens.WORD, tokens.LETTERS, tokens.UNSPACED, languages.NOT_LATIN])
