@@ -17,6 +17,18 @@ from torch import Tensor, nn
 OPSET = 20
 
 
+@contextmanager
+def _quiet() -> Iterator[None]:
+    """Silence the exporter's warnings, which are about its own workings."""
+    disabled = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(disabled)
+
+
 def trace(
     module: nn.Module,
     example: tuple[Any, ...],
@@ -46,6 +58,7 @@ def trace(
     save(program.model, path)
 
 
+@_quiet()
 def save(model: onnx_ir.Model, path: Path) -> None:
     """Save a graph so that it loads quickly: with few nodes, and its weights in a file that is mapped into memory."""
     passes.RemoveUnusedNodesPass()(model)
@@ -63,15 +76,3 @@ def _stable_sort(values: Any, *, stable: bool | None = None, dim: int = -1, desc
 
 def _hypot(first: Any, second: Any) -> Any:
     return op.Sqrt(op.Add(op.Mul(first, first), op.Mul(second, second)))
-
-
-@contextmanager
-def _quiet() -> Iterator[None]:
-    """Silence the exporter's warnings, which are about its own workings."""
-    disabled = logging.root.manager.disable
-    logging.disable(logging.WARNING)
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.disable(disabled)
