@@ -34,7 +34,7 @@ from arca.train.runs import Run
 logger = logging.getLogger(__name__)
 
 # Release 1 of tokenizers has another interface, from which transformers keeps arca too.
-REQUIREMENTS = ["numpy>=2.3.2", "onnxruntime>=1.24.1", "pillow>=11.3", "tokenizers>=0.22.1,<1"]
+REQUIREMENTS = ["numpy>=2.3.2", "onnxruntime>=1.32", "pillow>=11.3", "tokenizers>=0.22.1,<1"]
 WORD_BREAKER = "icu4py>=1.2  # only for Chinese, Japanese, Thai and other scripts without spaces"
 
 
