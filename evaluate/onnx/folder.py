@@ -13,7 +13,7 @@ from arca.cache.files import publish
 from arca.cache.settings import DetectorSettings, TextSettings, VisionSettings
 from arca.cache.tables import COLOURS, REGIONS
 from arca.evaluate.onnx.arithmetic import match_openvino
-from arca.evaluate.onnx.graphs import AnchorsGraph, HeadGraph, LstmOperator, SpellingGraph
+from arca.evaluate.onnx.graphs import AnchorsGraph, HeadGraph, LstmOperator, SpellingGraph, TableGraph
 from arca.evaluate.onnx.inlining import inlined
 from arca.evaluate.onnx.tracing import save, trace
 from arca.extract.detectors.candidates import Candidates
@@ -104,7 +104,8 @@ def _write_words(settings: TextSettings, folder: Path) -> None:
     """Trace the source of word vectors, and save the tokenizer as that has set it up."""
     source, pieces = load_words(settings), torch.zeros(1, 3, dtype=torch.long)
     assert isinstance(source, EmbeddingTable | WordEncoder)
-    trace(SpellingGraph(source), (pieces,), {pieces: [1]}, folder / "words.onnx", ["pieces"], ["vector"])
+    graph = TableGraph(source) if isinstance(source, EmbeddingTable) else SpellingGraph(source)
+    trace(graph, (pieces,), {pieces: [1]}, folder / "words.onnx", ["pieces"], ["vector"])
     publish(folder / TOKENIZER, source.pieces.tokenizer.to_str())
 
 

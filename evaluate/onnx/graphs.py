@@ -43,18 +43,26 @@ class AnchorsGraph(nn.Module):
         )
 
 
+class TableGraph(nn.Module):
+    """From the [1, pieces] of a word to its [1, C] vector."""
+
+    def __init__(self, source: EmbeddingTable) -> None:
+        super().__init__()
+        self.table = nn.Buffer(torch.tensor(source.table).float())
+
+    def forward(self, pieces: Tensor) -> Tensor:
+        return self.table[pieces].mean(1)
+
+
 class SpellingGraph(nn.Module):
     """From the [1, pieces] of one spelling of a word to its [1, C] vector."""
 
-    def __init__(self, source: EmbeddingTable | WordEncoder) -> None:
+    def __init__(self, source: WordEncoder) -> None:
         super().__init__()
-        is_table = isinstance(source, EmbeddingTable)
-        self.table = nn.Buffer(torch.tensor(source.table).float()) if is_table else None
-        self.encoder = None if is_table else source.model
-        self.centre = None if is_table else nn.Buffer(torch.tensor(source.centre))
+        self.encoder, self.centre = source.model, nn.Buffer(torch.tensor(source.centre))
 
     def forward(self, pieces: Tensor) -> Tensor:
-        return self.encoder(pieces) - self.centre if self.encoder else self.table[pieces].mean(1)
+        return self.encoder(pieces) - self.centre
 
 
 class HeadGraph(nn.Module):

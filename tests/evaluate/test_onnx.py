@@ -29,7 +29,8 @@ from arca.evaluate.onnx.limits import require_exportable
 from arca.evaluate.onnx.tracing import save
 from arca.extract import detectors
 from arca.extract.presets import choose_preset
-from arca.extract.runtime import conversion, graphs, openvino_model
+from arca.extract.runtime import conversion, devices, graphs, openvino_model
+from arca.extract.runtime.collector import without_cycle_collection
 from arca.extract.runtime.network import IMAGENET, Normalise
 from arca.extract.runtime.quantisation import mark_for_export, round_weights
 from arca.extract.text import languages, tokens
@@ -78,7 +79,7 @@ def first[Item: Tensor](items: list[Item], unused: Unused = None) -> Item | None
 
 
 @pytest.fixture(scope="module")
-def project(tmp_path_factory, models):
+def project(tmp_path_factory, models, without_bfloat16):
     """Its DETR has integers in all layers but the first, as a real one has. Between others, OpenVINO may not round."""
     project, detector = Project(tmp_path_factory.mktemp("onnx"), models), str(models["wider-detr"])
     settings = (
@@ -91,6 +92,7 @@ def project(tmp_path_factory, models):
     return project
 
 
+@without_cycle_collection()
 def convert_here(order, name):
     """Spare the seconds in which a converter's own process would import its libraries."""
     *_, settings, graph_folder = order
@@ -99,15 +101,16 @@ def convert_here(order, name):
 
 @pytest.fixture(scope="module")
 def without_bfloat16():
-    """OpenVINO then computes as ONNX Runtime does, so that every number can be compared."""
+    """OpenVINO then computes as ONNX Runtime does, so that every number can be compared. All CPUs fit alike too."""
     with pytest.MonkeyPatch.context() as patch:
         for module in (openvino_model, folder):
             patch.setattr(module, "has_bfloat16", lambda: False)
+        patch.setattr(devices, "fastest_dtype", lambda device: torch.float32)
         yield
 
 
 @pytest.fixture(scope="module")
-def exported(project, without_bfloat16):
+def exported(project):
     """A run with all the parts of the head, which divides some phrases and finds things, and its export."""
     run = Run(fit(project.cache, out=project.root / "run", settings=SMALL | {"train_words": True}, epochs=1))
     head = run.load_model(torch.device("cpu")).requires_grad_(False)
