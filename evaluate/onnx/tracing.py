@@ -71,9 +71,8 @@ def save(model: onnx_ir.Model, path: Path) -> None:
 
 def _stable_sort(values: Any, *, stable: bool | None = None, dim: int = -1, descending: bool = False) -> Any:
     """Sort with ONNX's TopK, which keeps equal values in their order."""
-    return op.TopK(
-        values, op.Gather(op.Shape(values), op.Constant(value_ints=[dim])), axis=dim, largest=descending, sorted=True
-    )
+    axes: Any = [dim]
+    return op.TopK(values, op.Gather(op.Shape(values), axes), axis=dim, largest=descending, sorted=True)
 
 
 def _hypot(first: Any, second: Any) -> Any:
