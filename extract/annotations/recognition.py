@@ -14,10 +14,11 @@ from arca.extract.annotations import corrections, own, published
 from arca.extract.annotations.names import dataset_of, refer_dataset_of
 from arca.extract.annotations.rows import LONGEST_ROW, ParsedFile, numbered
 from arca.extract.annotations.spreadsheets import load_sheets, read_csv, read_sheets
+from arca.extract.runtime.old_torch_files import OLD_TORCH
 from arca.extract.runtime.unpickling import load_pickle, load_tensors
 
 ZIP, OLD_EXCEL = b"PK\x03\x04", b"\xd0\xcf\x11\xe0"  # the bytes that files of each kind start with
-PARQUET, OLD_TORCH, PICKLES = (b"PAR1",), (b"\x80\x02\x8a\n",), (b"\x80", b"(lp", b"]q")
+PARQUET, PICKLES = (b"PAR1",), (b"\x80", b"(lp", b"]q")
 WITHIN_WORKBOOKS = {"xl/workbook.xml", "xl/workbook.bin", "content.xml"}
 COCO_WITHIN_ZIP = re.compile(r"(^|/)annotations/instances_[^/]*\.json$")
 FILES_OF_A_FOLDER = (
@@ -64,7 +65,7 @@ def read_file(path: Path) -> ParsedFile:
             return _read_archive(path)
         if start.startswith(OLD_EXCEL):
             return read_sheets(path, _load(path, load_sheets))
-        for signature, load in [(OLD_TORCH, load_tensors), (PICKLES, load_pickle), (PARQUET, _load_parquet)]:
+        for signature, load in [((OLD_TORCH,), load_tensors), (PICKLES, load_pickle), (PARQUET, _load_parquet)]:
             if start.startswith(signature):
                 return _read_content(path, _load(path, load))
         return _read_text(path)

@@ -14,4 +14,5 @@ devices.py, machine.py      The GPU or the CPU's cores that it runs on
 ranks.py                    The processes of a torchrun job
 collector.py                Sparing imports and large tables from Python's cycle collector
 unpickling.py               Reading PyTorch's files without running them
+old_torch_files.py          The same for those from before PyTorch 1.6
 """

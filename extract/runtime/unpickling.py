@@ -6,6 +6,8 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from arca.extract.runtime.old_torch_files import OLD_TORCH, load_old_torch_file
+
 
 class _DataOnly(pickle.Unpickler):
     """An unpickler that refuses every class and function."""
@@ -22,6 +24,10 @@ def load_pickle(path: Path) -> Any:
 
 def load_tensors(path: Path) -> Any:
     """Read what `torch.save` wrote, if that is only plain data, tensors and NumPy's numbers."""
+    with path.open("rb") as file:
+        if file.read(len(OLD_TORCH)) == OLD_TORCH:
+            return load_old_torch_file(path)
+
     import torch
 
     builders = {"_reconstruct": np.zeros(0).__reduce__()[0], "scalar": np.float64().__reduce__()[0]}

@@ -1,6 +1,7 @@
 import json
 import os
 import pickle
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,10 +12,11 @@ import torch
 from arca.cache import ArcaError
 from arca.extract.annotations import read_annotations
 from arca.extract.annotations.names import dataset_of
-from arca.extract.runtime.unpickling import load_pickle
+from arca.extract.runtime.unpickling import load_pickle, load_tensors
 from downloads import BOX, write_json, write_refer
 
 PHOTO, TEXTS, CORNERS = "COCO_train2014_000000000072.jpg", ["left dog", "a cup"], [10, 20, 40, 60]
+save_as_old_torch_did = partial(torch.save, _use_new_zipfile_serialization=False)
 
 
 def refer(root):
@@ -28,7 +30,7 @@ def refclip(root):
 
 def transvg(root):
     entries = [(PHOTO, "1.pth", np.array(BOX), text, [("r1", ["dog"])]) for text in TEXTS]
-    torch.save(entries, root / "unc+_testA.pth", _use_new_zipfile_serialization=False)
+    save_as_old_torch_did(entries, root / "unc+_testA.pth")
     return root
 
 
@@ -93,12 +95,31 @@ def test_unusable_published_rows_are_counted_and_named(arca, tmp_path):
     assert "val 2: 'bbox' is missing" in result.stderr
 
 
+def test_an_old_torch_file_gives_its_tensors_and_numbers(tmp_path):
+    state, grid = torch.nn.BatchNorm2d(3).state_dict(), torch.rand(4, 6)
+    state |= {"whole": grid, "view": grid[1:, ::2].T, "half": grid.half(), "empty": grid[:0].clone()}
+    numbers = [np.float32(0.5), np.int64(-3), np.array([[1, 200], [3, 4]], ">i2", order="F")]
+    save_as_old_torch_did([state, numbers], path := tmp_path / "old.pth")
+    found_state, found_numbers = load_tensors(path)
+    torch.testing.assert_close(found_state, state, rtol=0, atol=0)
+    assert found_numbers == [0.5, -3, [[1, 200], [3, 4]]]
+
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(EOFError):
+        load_tensors(path)
+    save_as_old_torch_did(np.array([None]), path)
+    with pytest.raises(pickle.UnpicklingError, match="an array of object"):
+        load_tensors(path)
+
+
 class Trap:
     def __reduce__(self):
         return os.mkdir, ("sprung",)
 
 
-@pytest.mark.parametrize("save", [torch.save, lambda content, path: path.write_bytes(pickle.dumps(content))])
+@pytest.mark.parametrize(
+    "save", [torch.save, save_as_old_torch_did, lambda content, path: path.write_bytes(pickle.dumps(content))]
+)
 def test_reading_runs_no_code(tmp_path, monkeypatch, save):
     monkeypatch.chdir(tmp_path)
     save([Trap()], tmp_path / "unc_val.pth")
