@@ -12,6 +12,7 @@ import yaml
 from PIL import Image
 
 from arca.cache import ArcaError
+from arca.cache.boxes import xywh_to_xyxy
 from arca.cache.folders import DiskFolder
 from arca.evaluate import Grounder, label
 from arca.evaluate.labels.journal import Journal
@@ -174,7 +175,11 @@ def test_every_format_has_the_same_classes_and_boxes_in_other_tools(run, photos,
     noise_photo(9).save(photos / "turned.jpg", exif=exif)
     phrases = ["=dog: [left", *PHRASES[1:], "chat à gauche"]
     expected = {
-        path.stem: [(each.text, *match.bbox) for each in grounder(path, phrases) for match in each.matches]
+        path.stem: [
+            (each.text, *xywh_to_xyxy(np.array(match.bbox)))
+            for each in grounder(path, phrases)
+            for match in each.matches
+        ]
         for path in photos.iterdir()
     }
 
@@ -184,7 +189,8 @@ def test_every_format_has_the_same_classes_and_boxes_in_other_tools(run, photos,
     def check(found):
         assert found.keys() == expected.keys()
         for stem, boxes in expected.items():
-            assert sorted(found[stem]) == [pytest.approx(box, abs=0.01) for box in sorted(boxes)]
+            # datumaro rounds each corner to two decimals.
+            assert sorted(found[stem]) == [pytest.approx(box, abs=0.006) for box in sorted(boxes)]
 
     coco, yolo = written("coco.json", "coco"), written("labels", "yolo")
     assert json.loads(coco.read_text())["images"][-1] == {"id": 7, "file_name": "turned.jpg", "width": 64, "height": 96}
@@ -196,8 +202,7 @@ def test_every_format_has_the_same_classes_and_boxes_in_other_tools(run, photos,
         check(
             {
                 path.rpartition("/")[2].partition(".")[0]: [
-                    (phrases[number], *box[:2], *box[2:] - box[:2])
-                    for number, box in zip(found.class_id, found.xyxy, strict=True)
+                    (phrases[number], *box) for number, box in zip(found.class_id, found.xyxy, strict=True)
                 ]
                 for path, found in dataset.annotations.items()
             }
@@ -208,7 +213,7 @@ def test_every_format_has_the_same_classes_and_boxes_in_other_tools(run, photos,
     for folder, name in [(tmp_path / "unpacked", "coco"), (tmp_path, "yolo")]:
         dataset = datumaro.Dataset.import_from(str(folder), name)
         assert [each.name for each in dataset.categories()[datumaro.AnnotationType.label]] == phrases
-        found = {item.id: [(phrases[box.label], *box.get_bbox()) for box in item.annotations] for item in dataset}
+        found = {item.id: [(phrases[box.label], *box.points) for box in item.annotations] for item in dataset}
         check(found)
 
 
