@@ -25,7 +25,7 @@ def default_scores(model, word_vectors, scenes, photo):
     enhanced = [printed.enhanced_anchor(model.enhancer, a) for a in routed]
     by_attribute = [30 * (a @ sentence) / (a.norm() * sentence.norm()) + prior[i] for i, a in enumerate(enhanced)]
     pairs = torch.stack([torch.stack([pair(i, j) for j in anchors]) for i in anchors])
-    scores = printed.fused_scores(by_attribute, pairs, len(anchors))
+    scores = printed.fused_scores(by_attribute, pairs, len(anchors), alpha=0.2)
     return torch.stack([scores[i] for i in anchors])
 
 

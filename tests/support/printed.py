@@ -106,10 +106,10 @@ def consistency(s_a, pairs, k):
     return -torch.log(sum(masses[i] / sum(masses) for i in top(s_a, k)))
 
 
-def fused_scores(s_a, pairs, k):
+def fused_scores(s_a, pairs, k, alpha=0.6):
     """Eq. 14 and 15, for the anchors that pass the filter."""
     by_relation = [relation_similarity(pairs, i) for i in range(len(s_a))]
-    return {i: 0.6 * by_relation[i] + 0.4 * s_a[i] for i in top(by_relation, k)}
+    return {i: alpha * by_relation[i] + (1 - alpha) * s_a[i] for i in top(by_relation, k)}
 
 
 def similarities(model, examples, row, photo):
