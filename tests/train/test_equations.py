@@ -17,7 +17,7 @@ from arca.train.data.examples import EncodedRows, InputWidths
 from arca.train.loop import BETAS, Trainer
 from arca.train.made_phrases import speaker_for
 from arca.train.model import RelationEncoder, pair_geometry
-from arca.train.model.arca.batches import AnchorExamples
+from arca.train.model.arca.batches import AnchorExamples, Targets
 from arca.train.model.arca.head import Arca
 from arca.train.model.arca.inference import anchor_scores
 from arca.train.model.arca.losses import arca_losses
@@ -97,7 +97,8 @@ def test_the_default_recipes_scores_and_its_loss_on_made_phrases(scene_cache):
     model.eval()
     cache = Cache(scene_cache)
     speaker = speaker_for(cache, cache.select(["train"]), examples.detections, model.recipe)
-    sample = dataclasses.replace(examples, speaker=speaker).sample(ROWS[:3], np.random.default_rng(0))
+    examples = dataclasses.replace(examples, speaker=speaker, targets=Targets(commonness=np.zeros(len(examples))))
+    sample = examples.sample(ROWS[:3], np.random.default_rng(0))
     batch = examples.batch(sample)
     batch.scenes.objectness.uniform_(0.1, 1)
     batch.scenes.classes.remainder_(2)  # so that each anchor has others to be ranked among
