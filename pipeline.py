@@ -4,7 +4,6 @@ Imports wait until a command runs, so that `--help` answers at once.
 """
 
 import atexit
-import gc
 import json
 import logging
 import shlex
@@ -98,6 +97,7 @@ class Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         """Send progress to stderr, and turn what the user can fix into a message without a traceback."""
         from arca.cache.errors import ArcaError, is_out_of_memory, printable_lines
+        from arca.extract.runtime.collector import skip_last_collection
         from arca.extract.runtime.ranks import Ranks
 
         logger = logging.getLogger("arca")
@@ -113,7 +113,7 @@ class Commands(click.Group):
         if threading.current_thread() is threading.main_thread():  # like Ctrl-C, it lets work in hand be stored
             before = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
             ctx.call_on_close(lambda: signal.signal(signal.SIGTERM, before))
-        atexit.register(gc.freeze)  # or else Python would search all of torch for garbage, for half a second
+        atexit.register(skip_last_collection)
         try:
             return super().invoke(ctx)
         except BrokenPipeError:

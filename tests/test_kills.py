@@ -53,7 +53,7 @@ def test_extraction(arca, project, store, number):
 def test_a_fit_that_is_killed_in_three_ways(scene_cache, tmp_path):
     broken, unbroken = tmp_path / "broken", tmp_path / "unbroken"
     command = ["fit", scene_cache, *SETTINGS, "--set=dropout=0.1", "--epochs=12", "--out"]
-    succeed(ARCA, *command, unbroken)
+    assert succeed(ARCA, *command, unbroken).stderr.splitlines()[-1].startswith("epoch 12/12")  # and no report of leaks
     record = Run(unbroken).record
     steps_per_epoch = math.ceil(record.expressions / record.recipe.batch_size)
     assert steps_per_epoch > 1

@@ -1,6 +1,7 @@
 """Keeping Python's cycle collector from searching in vain."""
 
 import gc
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cache
@@ -29,6 +30,15 @@ def importing() -> Iterator[None]:
         # This puts all objects into the oldest generation. They would otherwise be searched twice on their way there.
         gc.freeze()
         gc.unfreeze()
+
+
+def skip_last_collection() -> None:
+    """Call this at exit, or else Python searches all of torch for garbage, for half a second.
+
+    PyTorch's optimisers import triton, which would report all that is left uncollected as a leak.
+    """
+    if "triton" not in sys.modules:
+        gc.freeze()
 
 
 def attach_lazily(package: str, file: str) -> tuple[Callable[[str], Any], Callable[[], list[str]], list[str]]:
