@@ -205,6 +205,6 @@ def _within_limit(order: np.ndarray, classes: np.ndarray, names: Sequence[str]) 
         logger.warning(f"These classes have too few examples to be found well. Draw about five.{listing(few)}")
     if counts.max() > MOST:
         logger.info(f"Using {MOST} examples of each class that has more.")
-    spread = [np.linspace(0, count - 1, min(count, MOST)).round().astype(int) for count in counts]
+    spread = [np.linspace(0, count - 1, min(count, MOST)).round().astype(int) for count in counts.tolist()]
     places = [np.flatnonzero(classes[order] == number)[some] for number, some in enumerate(spread)]
     return order[np.sort(np.concatenate(places))]

@@ -63,7 +63,7 @@ def _tensor(storage: np.ndarray, offset: int, shape: tuple[int, ...], strides: t
     return torch.from_numpy(storage).as_strided(shape, strides, offset)
 
 
-STAND_INS = {
+STAND_INS: dict[str, Any] = {
     "_codecs.encode": lambda text, _: text.encode("latin-1"),  # how this protocol spells bytes
     "collections.OrderedDict": lambda *items: OrderedDict(*items),
     "numpy.dtype": _NumberType,
