@@ -34,7 +34,7 @@ def test_photos_alone_give_a_working_grounder(tmp_path):
         cache,
         out=tmp_path / "run",
         settings={"width": 64, "learning_rate": 5e-3, "made_phrases": 4, "batch_size": 64},
-        epochs=40,
+        epochs=25,
     )
     assert Run(run).record.expressions == 0
     assert score_splits(run)["splits"]["val"]["by_dataset"]["attribute"]["accuracy"] >= 90
@@ -117,7 +117,8 @@ def test_with_no_phrases_of_either_kind_there_is_nothing_to_fit(tmp_path):
         fit(cache, out=tmp_path / "run", recipe="paper")
 
 
-OTHERWISE = {"order_cue": False, "width": 64, "made_phrases": 4, "batch_size": 64}
+OTHERWISE = {"width": 64, "made_phrases": 4, "batch_size": 64}
+OTHERWISE |= {"order_cue": False, "relation_encoder": False, "enhancer": False}
 
 
 def test_features_that_tell_no_place_need_the_box_cue(tmp_path):
@@ -127,7 +128,7 @@ def test_features_that_tell_no_place_need_the_box_cue(tmp_path):
         bbox = xyxy_to_xywh(scene.boxes_xyxy[scene.boxes_xyxy[:, 0].argsort()[place]]).tolist()
         scene.rows[:] = [dataclasses.replace(scene.rows[0], text=f"far {side} one", bbox=bbox)]
     cache = scenes.write_cache(tmp_path / "cache", whole)
-    runs = (fit(cache, out=tmp_path / str(cue), settings={"box_cue": cue, **OTHERWISE}, epochs=40) for cue in (1, 0))
+    runs = (fit(cache, out=tmp_path / str(cue), settings={"box_cue": cue, **OTHERWISE}, epochs=25) for cue in (1, 0))
     with_it, without = (score_splits(run)["splits"]["val"]["accuracy"] for run in runs)
     assert with_it > without + 20
 

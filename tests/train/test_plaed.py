@@ -45,11 +45,17 @@ def without_boxes(path, some_scenes):
 def test_it_learns_to_box_the_thing_that_is_named(tmp_path):
     cache = scenes.write_cache(tmp_path / "cache", scenes.generate(train=500, val=50), settings=scenes.GRID_SETTINGS)
     run = fit_plaed(
-        cache, tmp_path / "run", {"epochs": 25, "made_phrases": 0, "learning_rate": 5e-3}, datasets=["attribute"]
+        cache, tmp_path / "run", {"epochs": 15, "made_phrases": 0, "learning_rate": 5e-3}, datasets=["attribute"]
     )
     scores = score_splits(run, datasets=["attribute"])["splits"]["val"]
     assert scores["accuracy"] > 60  # ignoring the phrase gives at most 50
     assert scores["recall_at_k"] is None
+
+
+@pytest.fixture(scope="module")
+def whole(grid_cache, tmp_path_factory):
+    """A run with all its parts. Tests leave it as it is."""
+    return fit_plaed(grid_cache, tmp_path_factory.mktemp("whole"))
 
 
 @pytest.mark.parametrize(
@@ -67,14 +73,14 @@ def test_it_learns_to_box_the_thing_that_is_named(tmp_path):
         {"made_phrases": 0, "word_vectors": False},
     ],
 )
-def test_each_part_can_be_switched_off(grid_cache, tmp_path, change):
-    whole, reduced = fit_plaed(grid_cache, tmp_path / "whole"), fit_plaed(grid_cache, tmp_path / "reduced", change)
+def test_each_part_can_be_switched_off(whole, grid_cache, tmp_path, change):
+    reduced = fit_plaed(grid_cache, tmp_path, change)
     assert weights(whole) != weights(reduced)
     assert score_splits(reduced)["splits"]["val"]["expressions"] == 24
 
 
-def test_every_weight_gets_a_gradient_and_padding_takes_no_part(grid_cache, tmp_path):
-    run, cache = Run(fit_plaed(grid_cache, tmp_path)), Cache(grid_cache)
+def test_every_weight_gets_a_gradient_and_padding_takes_no_part(whole, grid_cache):
+    run, cache = Run(whole), Cache(grid_cache)
     model, examples = run.load_model(CPU), Evaluator(run.record, cache, cache.expressions, CPU).examples
     alone, padded = (model(examples.batch(examples.sample(np.array(rows)))) for rows in ([0], [0, 5]))
     torch.testing.assert_close(alone.boxes_xyxy[0], padded.boxes_xyxy[0])
