@@ -11,6 +11,6 @@ if TYPE_CHECKING:
 Array = TypeVar("Array", np.ndarray, "Tensor")
 
 
-def library_of(array: Array) -> Any:
+def library_of(array: np.ndarray | Tensor) -> Any:
     """Return NumPy or torch, whichever the array belongs to. By custom it is then called `xp`."""
     return np if isinstance(array, np.ndarray) else import_module("torch")

@@ -12,7 +12,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Self, TypeVar
+from typing import Annotated, Any, Self
 from zlib import crc32
 
 import numpy as np
@@ -27,7 +27,6 @@ from arca.cache.migrations import with_all_columns
 from arca.cache.records import Record
 from arca.cache.tables import Table, columns_from
 
-T = TypeVar("T", bound=Table)
 SHARDS = "shards"
 READERS = min(4, os.cpu_count() or 1)
 DTYPE = np.dtype("<f2")  # of lazy columns
@@ -75,7 +74,7 @@ class ShardFolder:
             self.cache.write(shard.path, files)
         return shard
 
-    def read(self, shard: Shard, table: type[T]) -> T:
+    def read[T: Table](self, shard: Shard, table: type[T]) -> T:
         columns = columns_from(self.format.decode(self.verified_files(shard)))
         return table(**with_all_columns(table, columns))
 
@@ -165,14 +164,14 @@ class StoredArray:
         return replace(parts[0], files=[part.files[0] for part in parts], locations=locations)
 
 
-def index_shards(folder: ShardFolder, shards: Sequence[Shard], table: type[T]) -> T:
+def index_shards[T: Table](folder: ShardFolder, shards: Sequence[Shard], table: type[T]) -> T:
     """Verify the shards, and join them into one table whose `LAZY_COLUMNS` are `StoredArray`s."""
     parts = [with_all_columns(table, part) for part in read_in_parallel(partial(_index_shard, folder, table), shards)]
     join: dict[str, Any] = dict.fromkeys(table.LAZY_COLUMNS, StoredArray.join)
     return table(**{name: join.get(name, np.concatenate)([part[name] for part in parts]) for name in parts[0]})
 
 
-def _index_shard(folder: ShardFolder, table: type[T], shard: Shard) -> dict[str, Any]:
+def _index_shard[T: Table](folder: ShardFolder, table: type[T], shard: Shard) -> dict[str, Any]:
     """Read one shard's columns, but keep of each lazy one only where its rows lie."""
     files = folder.verified_files(shard)
     columns: dict[str, Any] = folder.format.decode(files)

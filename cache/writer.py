@@ -17,7 +17,7 @@ from arca.cache.files import PathLike, digest, is_url
 from arca.cache.folders import SINGLE_FILE, Folder, folder_at
 from arca.cache.manifest import Contents, Manifest, TextShards
 from arca.cache.settings import ANCHORS, STATES, FeatureSettings, TextSettings
-from arca.cache.shards import DamagedShardError, Shard, ShardFolder, T, read_in_parallel
+from arca.cache.shards import DamagedShardError, Shard, ShardFolder, read_in_parallel
 from arca.cache.tables import Anchors, Expressions, Features, Outlines, Photos, Words, table_under
 
 logger = logging.getLogger(__name__)
@@ -32,7 +32,7 @@ def existing_manifest(folder: Folder) -> Manifest | None:
     return Manifest.read(folder) if Manifest.is_in(folder) else None
 
 
-def previous_table(folder: Folder, name: str, table: type[T]) -> T | None:
+def previous_table[T: Table](folder: Folder, name: str, table: type[T]) -> T | None:
     """Read one of the tables in the cache's `Contents`, or return None if there is no intact one."""
     manifest = existing_manifest(folder)
     if manifest and manifest.contents:

@@ -30,7 +30,7 @@ def describe_segmenter(
     return SegmenterSettings(**dict(REGISTRY.describe(name, cached)) | {"size": size})
 
 
-def load_segmenter(settings: SegmenterSettings, device: str | None = None) -> "Sam":
+def load_segmenter(settings: SegmenterSettings, device: str | None = None) -> Sam:
     """Load the segmenter from its settings' `source`, on the named device or else the best one."""
     from arca.extract.runtime.devices import pick_device
 

@@ -36,7 +36,7 @@ class Extension(nn.Module):
         """Change ã [P, K, D] before the enhancer and the relation encoder read it."""
         return routed
 
-    def losses(self, encoding: "Encoding", batch: Batch) -> dict[str, Tensor]:
+    def losses(self, encoding: Encoding, batch: Batch) -> dict[str, Tensor]:
         """Return scalars to add to the loss, by name."""
         return {}
 

@@ -71,7 +71,7 @@ class RunRecord(FolderRecord):
     train_phrase_words: tuple[str, ...]  # without those of made phrases; empty in an older run
 
     @property
-    def method(self) -> "Method":
+    def method(self) -> Method:
         from arca.train.model.methods import method_of  # which loads torch
 
         return method_of(self.recipe)

@@ -8,7 +8,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence, S
 from contextlib import closing
 from dataclasses import replace
 from itertools import chain, islice
-from typing import Any, TypeVar, overload
+from typing import Any, overload
 
 import numpy as np
 
@@ -32,7 +32,6 @@ from arca.train.runs import Run
 
 PHOTOS_AT_ONCE = 8  # for each worker. The head takes hardly longer for them than for one
 BATCH_BYTES = 2**24  # of files or frames, as several batches wait for each worker
-Kept = TypeVar("Kept")
 Held = Snapshot | EncodedPhoto | UnreadablePhotoError
 
 
@@ -94,7 +93,7 @@ class Grounder:
         (found,) = self._ground([self.encode(photo)], encoded_phrases)
         return found[0] if is_one_phrase else found
 
-    def map(
+    def map[Kept](
         self,
         function: Callable[[EncodedPhoto, list[Grounding]], Kept],
         photos: Iterable[Photo],
@@ -246,7 +245,7 @@ def _pair(photos: Sequence[EncodedPhoto], phrases: EncodedPhrases) -> EncodedRow
     )
 
 
-def _raising(outcomes: Generator[Kept | UnreadablePhotoError]) -> Iterator[Kept]:
+def _raising[Kept](outcomes: Generator[Kept | UnreadablePhotoError]) -> Iterator[Kept]:
     with closing(outcomes):
         for outcome in outcomes:
             if isinstance(outcome, UnreadablePhotoError):

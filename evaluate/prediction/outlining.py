@@ -43,18 +43,18 @@ def segmenter_of(run: Run) -> SegmenterSettings:
     return settings.model_copy(update={"source": str(Path(run.path.resolve(), settings.source))})
 
 
-def open_segmenter(run: Run, device: torch.device) -> "Sam":
+def open_segmenter(run: Run, device: torch.device) -> Sam:
     return load_segmenter(segmenter_of(run), str(device))
 
 
-def outline(sam: "Sam", photo: "Encoding", boxes_xywh: Iterable[Box]) -> dict[Box, np.ndarray]:
+def outline(sam: Sam, photo: Encoding, boxes_xywh: Iterable[Box]) -> dict[Box, np.ndarray]:
     """Return a [height, width] boolean mask for each distinct box. Phrases often share a box."""
     distinct = list(dict.fromkeys(boxes_xywh))
     return dict(zip(distinct, sam.masks(photo, xywh_to_xyxy(np.reshape(distinct, (-1, 4)))), strict=True))
 
 
 def outline_in_cache(
-    sam: "Sam", photos: Photos, folder: Path, photo_of_row: np.ndarray, boxes_xywh: Sequence[Box]
+    sam: Sam, photos: Photos, folder: Path, photo_of_row: np.ndarray, boxes_xywh: Sequence[Box]
 ) -> list[RunLengths]:
     """Outline each row's box, on all cores. Each of a cache's `photos` is read from `folder` and encoded once."""
     boxes_of = defaultdict(list)
@@ -72,7 +72,7 @@ def outline_in_cache(
 
 
 def outline_compressed(
-    sam: "Sam", image: Image.Image, size: tuple[int, int], boxes_xywh: Iterable[Box]
+    sam: Sam, image: Image.Image, size: tuple[int, int], boxes_xywh: Iterable[Box]
 ) -> dict[Box, RunLengths]:
     """Encode a photo of this size, and return the compressed mask of each distinct box."""
     return {bbox: to_run_lengths(mask) for bbox, mask in outline(sam, sam.encode(image, size), boxes_xywh).items()}

@@ -34,7 +34,7 @@ class EncodedPhoto:
     anchors: Anchors | None  # None for a fine-tuned run, which has no frozen models
     experts: Sequence[AnchorFeatures]
     features: FeatureSettings
-    for_masks: "Encoding | None" = None  # the segmenter's, if masks were asked for
+    for_masks: Encoding | None = None  # the segmenter's, if masks were asked for
 
 
 Content = bytes | bytearray | memoryview
@@ -56,7 +56,7 @@ class Snapshot(NamedTuple):
     content: bytes | Image.Image
 
     @classmethod
-    def of(cls, photo: RawPhoto) -> "Snapshot":
+    def of(cls, photo: RawPhoto) -> Snapshot:
         if isinstance(photo, str | os.PathLike):
             with reading(photo):
                 return cls(str(photo), Path(photo).read_bytes())

@@ -99,7 +99,7 @@ class Grounding(Detection):
 
 
 def to_groundings(
-    predictions: "Predictions",
+    predictions: Predictions,
     texts: Sequence[str] | np.ndarray,
     subject_spans: np.ndarray,
     features: FeatureSettings,

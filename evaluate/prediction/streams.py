@@ -2,16 +2,12 @@
 
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import closing
-from typing import TypeVar
 
 from arca.extract.jobs.workers import on_all_cores
 from arca.extract.runtime.machine import Cores
 
-Item = TypeVar("Item")
-Result = TypeVar("Result")
 
-
-def map_in_batches(
+def map_in_batches[Item, Result](
     work: Callable[[list[Item]], list[Result]],
     items: Iterable[Item],
     cores: Cores,

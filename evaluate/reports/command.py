@@ -49,7 +49,7 @@ def report(
     loaded_runs = [Run(run) for run in ([runs] if isinstance(runs, str | os.PathLike) else runs)]
     caches = [run.open_cache(cache) for run in loaded_runs]
     selections = [_rows(each, splits) for each in caches]
-    if len(set(map(_identity, caches, selections))) > 1:
+    if len(set(map(_identity, caches, selections, strict=True))) > 1:
         raise ArcaError("These runs' caches hold different rows. Name one cache that serves them all.")
     rows = selections[0]
     photos, photo_of_row = caches[0].photos_of(rows)

@@ -116,7 +116,7 @@ def prototype_strips(run: EvaluatedRun, sizes: np.ndarray, jpegs: Mapping[int, b
     return strips
 
 
-def _finished(figure: "Figure", plotted: Sequence[Any], names: Sequence[str]) -> str:
+def _finished(figure: Figure, plotted: Sequence[Any], names: Sequence[str]) -> str:
     """Name the runs in the last plot if there are several, and return the figure as a data URI."""
     if len(names) > 1:
         figure.axes[-1].legend(plotted, [name.replace("$", r"\$") for name in names], frameon=False)

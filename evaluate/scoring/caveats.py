@@ -26,7 +26,7 @@ def exposure(cache: Cache, rows: Expressions, run: Run) -> dict[str, Any]:
     trained_ids, fingerprints = run.train_photos()
     if not are_known(fingerprints).all():  # an older run has none, but the cache may have its photos
         in_cache = dict(zip(cache.photos.ids.tolist(), cache.photos.fingerprints, strict=True))
-        fingerprints = np.stack(list(map(in_cache.get, trained_ids, fingerprints)))
+        fingerprints = np.stack(list(map(in_cache.get, trained_ids, fingerprints, strict=True)))
     if isinstance(detector := run.record.features.detector, ExampleDetectorSettings):
         trained_ids, fingerprints = with_examples(trained_ids, fingerprints, detector.examples)
     is_same, is_near = find_copies(photos, trained_ids, fingerprints)

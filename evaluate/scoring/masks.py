@@ -56,7 +56,7 @@ def compare_masks(
     outlines: dict[int, list[Outline]],
     cache: Cache,
     rows: Expressions,
-    sam: "Sam",
+    sam: Sam,
     images: Path,
 ) -> MaskComparison:
     """Outline the best guess of each row that has true `outlines`. A row on an unreadable photo gets no mask."""

@@ -79,7 +79,7 @@ class TrialRunner:
         try:
             with _quiet():
                 return self._run(recipe, keep_going)
-        except (PrunedError, StorageError):
+        except PrunedError, StorageError:
             raise
         except Exception as error:  # whatever a setting or an extension causes, the other trials go on
             if is_out_of_memory(error):
@@ -89,7 +89,7 @@ class TrialRunner:
             if self.device.type == "cuda":  # an idle worker would keep its memory from the others
                 torch.cuda.empty_cache()
 
-    def prepare(self, recipe: AnyRecipe) -> tuple[Fit, "TrialScorer", str]:
+    def prepare(self, recipe: AnyRecipe) -> tuple[Fit, TrialScorer, str]:
         """Set up a recipe's fit and its scorer, and return them with the name of the trial's folder."""
         extension = load_extension(self.extension) if self.extension else None
         fit = Fit(self.cache, recipe, extension, self.device, self.labels, self.images)

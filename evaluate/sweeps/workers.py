@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures.process import BrokenProcessPool
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import torch
 from joblib import Parallel, delayed, parallel_config
@@ -14,9 +14,8 @@ from arca.extract.runtime.machine import count_local_ranks
 from arca.extract.runtime.ranks import Ranks, end_with_parent
 from arca.train.data.columns import FITS_ON_GPU
 
-Task = TypeVar("Task")
-Result = TypeVar("Result")
-Finished = tuple[Task, Result | None]  # The result is None if the task killed its process, as a lack of memory does.
+# The result is None if the task killed its process, as a lack of memory does.
+type Finished[Task, Result] = tuple[Task, Result | None]
 PER_GPU, MOST_ON_CPU = 4, 16  # each worker holds its own copy of the train features
 
 
@@ -30,7 +29,7 @@ class WorkerPool(NamedTuple):
     ranks: Ranks
     workers: int
 
-    def run_all(
+    def run_all[Task, Result](
         self, work: Callable[[Task], Result], tasks: Sequence[Task], title: str
     ) -> list[Finished[Task, Result]]:
         """Divide the leader's tasks among all workers, and return every task with its result."""
@@ -39,7 +38,7 @@ class WorkerPool(NamedTuple):
         return self.ranks.from_all(list(finished))
 
 
-def side_by_side(
+def side_by_side[Task, Result](
     work: Callable[[Task], Result], tasks: Sequence[Task], workers: int
 ) -> Iterator[Finished[Task, Result]]:
     """Run tasks in parallel processes, and yield each with its result as it finishes."""
@@ -62,7 +61,9 @@ def side_by_side(
             alone = not alone
 
 
-def _numbered(parent: int, workers: int, work: Callable[[Task], Result], number: int, task: Task) -> tuple[int, Result]:
+def _numbered[Task, Result](
+    parent: int, workers: int, work: Callable[[Task], Result], number: int, task: Task
+) -> tuple[int, Result]:
     """Run one task in a worker, with its share of the GPU's memory, and return its number with its result."""
     if parent != os.getpid():
         end_with_parent(parent)

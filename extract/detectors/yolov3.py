@@ -232,7 +232,7 @@ class DarknetYolo(Yolo):
 
     def __init__(self, path: Path, settings: DetectorSettings, device: torch.device) -> None:
         with torch.device("meta"):
-            network = Darknet(list(map(PlainHead, WIDTHS, DARKNET_PRIORS, STRIDES)), pooling=False)
+            network = Darknet(list(map(PlainHead, WIDTHS, DARKNET_PRIORS, STRIDES, strict=True)), pooling=False)
         load_darknet(network, path)
         super().__init__(network, Normalise(*UNNORMALISED), settings, device)
 

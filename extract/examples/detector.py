@@ -32,12 +32,12 @@ CLASS_WEIGHT = 0.5  # of the classes' probabilities in a feature, beside an embe
 class ExampleDetector:
     """The three stages as one detector, which is called as `load_model`'s are. Threads may share it."""
 
-    def __init__(self, settings: ExampleDetectorSettings, backbone: Backbone, sam: "Sam | None") -> None:
+    def __init__(self, settings: ExampleDetectorSettings, backbone: Backbone, sam: Sam | None) -> None:
         self.settings, self.backbone, self.sam = settings, backbone, sam
         self.heads = Heads.from_text(settings.heads)
 
     @classmethod
-    def load(cls, settings: ExampleDetectorSettings, device: str, cores: Cores) -> "ExampleDetector":
+    def load(cls, settings: ExampleDetectorSettings, device: str, cores: Cores) -> ExampleDetector:
         """Load the frozen models. SAM is left out if no class needs it."""
         needs_sam = Heads.from_text(settings.heads).outlines.is_rough.any()
         sam = load_segmenter(settings.segmenter, device) if needs_sam else None

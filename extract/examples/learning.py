@@ -52,7 +52,7 @@ class Survey(NamedTuple):
     grids: list[np.ndarray]  # of a few photos
 
 
-def learn(examples: ExampleSet, backbone: Backbone, sam: "Sam", size: int) -> Learned:
+def learn(examples: ExampleSet, backbone: Backbone, sam: Sam, size: int) -> Learned:
     """Fit all heads, for photos whose long side is `size`. Classes that cannot be told apart are named in a warning."""
     random = np.random.default_rng(0)
     folds = _folds(examples.classes)
@@ -82,7 +82,7 @@ def _folds(classes: np.ndarray) -> np.ndarray:
     return folds
 
 
-def _survey(examples: ExampleSet, backbone: Backbone, sam: "Sam", size: int, random: np.random.Generator) -> Survey:
+def _survey(examples: ExampleSet, backbone: Backbone, sam: Sam, size: int, random: np.random.Generator) -> Survey:
     """Outline the examples and label their photos' patches. Only a sample is kept, so that memory stays bounded."""
     things, voters, unmarked, grids = [], [], [], []
     mask_boxes_xyxy = np.empty_like(examples.boxes_xyxy)

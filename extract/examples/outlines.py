@@ -27,7 +27,7 @@ class OutlineHead(NamedTuple):
         """Whether each class's votes need correcting."""
         return self.vote_ious < GOOD_VOTES
 
-    def correct(self, sam: "Sam", photo: Image.Image, proposals: Proposals, class_map: np.ndarray) -> np.ndarray:
+    def correct(self, sam: Sam, photo: Image.Image, proposals: Proposals, class_map: np.ndarray) -> np.ndarray:
         """Return the proposals' boxes, with those of the roughest classes replaced by the boxes of SAM's masks.
 
         SAM offers several masks for each. The best is one that SAM is sure of and that, as far as the votes can be
@@ -50,7 +50,7 @@ class OutlineHead(NamedTuple):
         return boxes_xyxy
 
 
-def outline_examples(sam: "Sam", photo: Image.Image, boxes_xyxy: np.ndarray) -> np.ndarray:
+def outline_examples(sam: Sam, photo: Image.Image, boxes_xyxy: np.ndarray) -> np.ndarray:
     """Return a small mask for each of a photo's examples. Where SAM finds too little, it is the box's ellipse."""
     masks = (sam.decode(sam.encode(photo), boxes_xyxy)[0] > 0).cpu().numpy()
     places = (np.arange(masks.shape[-1]) + 0.5) / masks.shape[-1]
@@ -86,7 +86,7 @@ def coverage(masks: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     )
 
 
-def _offers(sam: "Sam", encoding: "Encoding", proposals: Proposals) -> tuple[np.ndarray, np.ndarray]:
+def _offers(sam: Sam, encoding: Encoding, proposals: Proposals) -> tuple[np.ndarray, np.ndarray]:
     """Return [N, offers, height, width] masks for the proposals, and their [N, offers] qualities.
 
     Each box is a prompt. If they are few, so is each point, which finds a thing that is far from its box's size.

@@ -2,13 +2,11 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TypeVar
 
 from arca.cache.errors import ArcaError
 from arca.cache.settings import ModelSettings
 from arca.extract.sources import CONFIG, WEIGHTS, Registry, built_in
 
-Model = TypeVar("Model", bound=ModelSettings)
 BACKBONE = ":backbone"  # after a DETR's name, it means the ResNet without the encoder
 DETR_PARTS = ("detr", "detr" + BACKBONE)
 
@@ -40,7 +38,7 @@ def describe_expert(name: str, cached: Sequence[ModelSettings]) -> ModelSettings
     return REGISTRY.describe(name, [model for model in cached if not model.family.endswith(BACKBONE)])
 
 
-def resnet_of(detr: Model) -> Model:
+def resnet_of[Model: ModelSettings](detr: Model) -> Model:
     """Return the settings of a DETR's ResNet alone, without its encoder."""
     if detr.family != "detr":
         raise ArcaError(f"{BACKBONE} goes after the name of a DETR, and {detr.name} is a '{detr.family}' model.")

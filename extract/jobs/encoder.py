@@ -109,7 +109,7 @@ def _anchors(best: Sequence[Candidates], photos: Photos, images: Sequence[Image.
         boxes_xyxy=boxes_xyxy,
         objectness=np.stack([each.objectness for each in best]),
         classes=np.stack([each.classes for each in best]).astype(np.int16),
-        colours=np.stack(list(map(colour_shares, images, boxes_xyxy / _extents(photos)))),
+        colours=np.stack(list(map(colour_shares, images, boxes_xyxy / _extents(photos), strict=True))),
     )
 
 

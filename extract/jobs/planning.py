@@ -25,7 +25,7 @@ class Job(NamedTuple):
     keys: tuple[str, ...]
     boxes_xyxy: np.ndarray | None  # of their anchors, if those are stored already
 
-    def take(self, rows: np.ndarray | slice) -> "Job":
+    def take(self, rows: np.ndarray | slice) -> Job:
         return Job(self.photos.take(rows), self.keys, None if self.boxes_xyxy is None else self.boxes_xyxy[rows])
 
 

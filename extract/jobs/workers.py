@@ -12,7 +12,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -35,8 +35,6 @@ logger = logging.getLogger(__name__)
 
 
 SHARD_PHOTOS, SHARD_BYTES, SHARD_SECONDS = 2048, 2**26, 30  # a shard is closed at whichever comes first
-Task = TypeVar("Task")
-Result = TypeVar("Result")
 Failure = tuple[str, str]  # the id of a photo that cannot be decoded, and what is wrong with it
 
 
@@ -204,7 +202,7 @@ def worker_pool(cores: Cores) -> Iterator[ThreadPoolExecutor]:
         yield pool
 
 
-def on_all_cores(work: Callable[[Task], Result], jobs: Iterable[Task], cores: Cores) -> Generator[Result]:
+def on_all_cores[Task, Result](work: Callable[[Task], Result], jobs: Iterable[Task], cores: Cores) -> Generator[Result]:
     """Run the jobs on threads and yield their results in order. Few run ahead, so memory stays bounded."""
     running: deque[Future[Result]] = deque()
     with worker_pool(cores) as pool:

@@ -142,7 +142,7 @@ def opened(file: BinaryIO) -> Iterator[ImageFile.ImageFile]:
     with ExitStack() as stack:
         try:
             image = _open(file)
-        except (Image.DecompressionBombError, Image.DecompressionBombWarning):
+        except Image.DecompressionBombError, Image.DecompressionBombWarning:
             stack.enter_context(_raised_limit())
             image = _open(file)
         if (pixels := image.width * image.height) > MAX_PIXELS:

@@ -64,7 +64,9 @@ def survey_photos(
     found: dict[str, SurveyedPhoto] = {}
     if known:
         columns = known.names.tolist(), known.ids.tolist(), known.sizes.tolist(), map(tuple, known.stamps.tolist())
-        entries = zip(map(SurveyedPhoto, *columns, known.fingerprints), are_known(known.fingerprints), strict=True)
+        entries = zip(
+            map(SurveyedPhoto, *columns, known.fingerprints, strict=True), are_known(known.fingerprints), strict=True
+        )
         found = {each.name: each for each, is_whole in entries if is_whole and each.stamp == stamps.get(each.name)}
     pending = {name: stamp for name, stamp in stamps.items() if name not in found}
     new, problems, noted_at = [], {}, time.perf_counter()

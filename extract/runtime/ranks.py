@@ -9,14 +9,12 @@ from dataclasses import dataclass
 from datetime import timedelta
 from functools import cache, wraps
 from threading import Event, Thread
-from typing import Any, ParamSpec, Self, TypeVar
+from typing import Any, Self
 
 import numpy as np
 
 from arca.cache.errors import ArcaError
 
-Value = TypeVar("Value")
-Arguments = ParamSpec("Arguments")
 FAILED = Event()  # set once a command has failed on this rank
 TIMEOUT = timedelta(days=7)  # ranks wait while the leader surveys photos, or for a slower machine's share
 
@@ -55,20 +53,20 @@ class Ranks:
         """The options for tqdm that show a progress bar on the leader alone."""
         return {} if self.leads else {"disable": True}
 
-    def from_leader(self, value: Any) -> Any:
+    def from_leader[Value](self, value: Any) -> Any:
         """Return the leader's value on every rank (a broadcast)."""
         values: list[Any] = [value]
         self.communicate(lambda group: group.broadcast_object_list(values))
         return values[0]
 
-    def deal(self, items: Sequence[Value]) -> Sequence[Value]:
+    def deal[Value](self, items: Sequence[Value]) -> Sequence[Value]:
         """Return this rank's part of the leader's items (a scatter)."""
         own: list[Any] = [items]
         parts = [items[rank :: self.count] for rank in range(self.count)] if self.leads else None
         self.communicate(lambda group: group.scatter_object_list(own, parts))
         return own[0]
 
-    def from_all(self, items: Sequence[Value]) -> list[Value]:
+    def from_all[Value](self, items: Sequence[Value]) -> list[Value]:
         """Return the items of all ranks, joined in their order (an all-gather)."""
         parts: list[Any] = [items] * self.count
         self.communicate(lambda group: group.all_gather_object(parts, items))
@@ -94,7 +92,7 @@ class Ranks:
 ALONE = Ranks()
 
 
-def collective(command: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
+def collective[**Arguments, Value](command: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
     """Mark a command in which all ranks take part, so that its failure is known when the process ends."""
 
     @wraps(command)

@@ -86,7 +86,7 @@ def test_pairing_equals_the_plain_greedy_loop():
         lists_to_xyxy([random.uniform([0, 0, 10, 10], [5, 5, 12, 12], (n, 4)) for n in random.integers(0, 4, 400)])
         for _ in range(2)
     )
-    expected = list(map(is_exact, matches.lists(), targets.lists()))
+    expected = list(map(is_exact, matches.lists(), targets.lists(), strict=True))
     assert pair_off(matches, targets).tolist() == expected
     assert set(np.array(expected)[(matches.counts == 3) & (targets.counts == 3)]) == {True, False}
 

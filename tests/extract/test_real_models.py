@@ -99,7 +99,7 @@ def test_int8_keeps_close_to_floats_even_on_a_plain_background(cache, background
     assert iou(found.boxes_xyxy[cat], exact.boxes_xyxy[exact_cat]) > 0.9
     assert 0 < error(found.features[cat], exact.features[exact_cat]) < 0.2
     # The other queries find nothing, and the least rounding sends a few of them elsewhere.
-    assert np.median([*map(error, found.features, exact.features)]) < 0.2
+    assert np.median([*map(error, found.features, exact.features, strict=True)]) < 0.2
     (grid,), (exact_grid,) = both_ways(experts.REGISTRY, cache.settings.experts[0], photo)
     assert 0 < error(grid, exact_grid) < 0.2
 

@@ -78,7 +78,7 @@ def save_owlv2(folder):
 
 def save_darknet(path):
     """At full size: the file says nothing of its shapes."""
-    network = Darknet(list(map(PlainHead, WIDTHS, DARKNET_PRIORS, STRIDES)), pooling=False)
+    network = Darknet(list(map(PlainHead, WIDTHS, DARKNET_PRIORS, STRIDES, strict=True)), pooling=False)
     with path.open("wb") as file:
         file.write(np.array([0, 2, 0, 0, 0], "<i4").tobytes())
         for layer in network.modules():

@@ -22,7 +22,7 @@ class Message(NamedTuple):
     of_landmark: np.ndarray  # [B] a claim like `extra`
     second: np.ndarray  # [B] the row whose phrase follows this one's after "and", or NOTHING
 
-    def without_claims(self, rows: np.ndarray) -> "Message":
+    def without_claims(self, rows: np.ndarray) -> Message:
         """Leave only the class, in the singular, in the rows that this [B] mask marks."""
         claims = (np.where(rows, NOTHING, column) for column in self[2:])
         return Message(self.classes, np.where(rows, 1, self.counts), *claims)

@@ -155,7 +155,7 @@ class Method(ABC):
         features: FeatureSettings,
         widths: InputWidths | None,
         vocabulary_size: int,
-        extension: "type[Extension] | None",
+        extension: type[Extension] | None,
         device: torch.device,
     ) -> Head:
         """Build an untrained head. One that fine-tunes finds its own `widths`."""

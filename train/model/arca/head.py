@@ -48,7 +48,7 @@ class Arca(Head):
         widths: InputWidths,
         detector: DetectorSettings,
         vocabulary_size: int = 0,
-        extension: "type[Extension] | None" = None,
+        extension: type[Extension] | None = None,
     ) -> None:
         super().__init__()
         self.recipe, self.widths, width = recipe, widths, recipe.width

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 NEGATIVES_PER_PHOTO = 2
 
 
-def arca_losses(model: "Arca", encoding: Encoding, batch: Batch) -> dict[str, Tensor]:
+def arca_losses(model: Arca, encoding: Encoding, batch: Batch) -> dict[str, Tensor]:
     """Compute the weighted terms whose sum is the loss. With the paper's recipe, that sum is Eq. 12."""
     recipe, given = model.recipe, len(batch.own_photo)
     terms = _of_given_phrases(encoding, batch, recipe)

@@ -53,7 +53,7 @@ class Relations(NamedTuple):
         products = torch.baddbmm(offsets, pulled_back, self.hidden.flatten(1, 2).mT)
         return products.unflatten(2, self.strength.shape[1:]) * self.strength[:, None]
 
-    def take(self, photos: Tensor) -> "Relations":
+    def take(self, photos: Tensor) -> Relations:
         return Relations(self.hidden[photos], self.strength[photos], self.output)
 
 

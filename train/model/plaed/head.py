@@ -29,7 +29,7 @@ class Plaed(Head):
 
     recipe: PlaedRecipe
 
-    def __init__(self, recipe: PlaedRecipe, widths: InputWidths, backbones: "Backbones | None" = None) -> None:
+    def __init__(self, recipe: PlaedRecipe, widths: InputWidths, backbones: Backbones | None = None) -> None:
         super().__init__()
         self.recipe, self.widths, self.backbones, width = recipe, widths, backbones, recipe.width
         self.grids = nn.ModuleList(projection(channels, width) for channels in widths.experts)
