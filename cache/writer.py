@@ -18,7 +18,7 @@ from arca.cache.folders import SINGLE_FILE, Folder, folder_at
 from arca.cache.manifest import Contents, Manifest, TextShards
 from arca.cache.settings import ANCHORS, STATES, FeatureSettings, TextSettings
 from arca.cache.shards import DamagedShardError, Shard, ShardFolder, read_in_parallel
-from arca.cache.tables import Anchors, Expressions, Features, Outlines, Photos, Words, table_under
+from arca.cache.tables import Anchors, Expressions, Features, Outlines, Photos, Table, Words, table_under
 
 logger = logging.getLogger(__name__)
 
