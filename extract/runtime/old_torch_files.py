@@ -25,8 +25,7 @@ def load_old_torch_file(path: Path) -> Any:
     with path.open("rb") as file:
         *_, content, keys = (_Unpickler(file, storages).load() for _ in range(HEADER_PICKLES + 2))
         for storage in map(storages.pop, keys):
-            file.read(LENGTH_BYTES)
-            if file.readinto(storage.data) < storage.nbytes:
+            if len(file.read(LENGTH_BYTES)) + file.readinto(storage.data) < LENGTH_BYTES + storage.nbytes:
                 raise EOFError
     if storages:
         raise pickle.UnpicklingError("it lacks some tensors' values")

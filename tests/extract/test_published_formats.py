@@ -104,6 +104,10 @@ def test_an_old_torch_file_gives_its_tensors_and_numbers(tmp_path):
     torch.testing.assert_close(found_state, state, rtol=0, atol=0)
     assert found_numbers == [0.5, -3, [[1, 200], [3, 4]]]
 
+
+@pytest.mark.parametrize("length", [0, 3])
+def test_an_old_torch_file_that_is_cut_off_is_refused(tmp_path, length):
+    save_as_old_torch_did(torch.rand(length), path := tmp_path / "old.pth")
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(EOFError):
         load_tensors(path)
