@@ -111,7 +111,10 @@ def test_an_old_torch_file_that_is_cut_off_is_refused(tmp_path, length):
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(EOFError):
         load_tensors(path)
-    save_as_old_torch_did(np.array([None]), path)
+
+
+def test_an_old_torch_file_with_objects_is_refused(tmp_path):
+    save_as_old_torch_did(np.array([None]), path := tmp_path / "old.pth")
     with pytest.raises(pickle.UnpicklingError, match="an array of object"):
         load_tensors(path)
 
