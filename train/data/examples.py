@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -78,8 +78,6 @@ class Sample(NamedTuple):
 class Examples(ABC):
     """The rows from which batches are made. Indices stay on the host, so a batch never waits for the device."""
 
-    ROWS_AT_ONCE: ClassVar[int] = 128  # in prediction
-
     tokens: np.ndarray  # [B, L]
     subject_spans: np.ndarray  # [B, 2]
     photos: np.ndarray  # [B] rows of `photo_ids`
@@ -112,6 +110,11 @@ class Examples(ABC):
     def widths(self) -> InputWidths | None:
         """The channels of the cached features, or None where the head runs the frozen models itself."""
         return None
+
+    @property
+    def rows_at_once(self) -> int:
+        """How many rows a batch has in prediction."""
+        return 128
 
     @property
     @abstractmethod

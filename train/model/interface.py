@@ -165,7 +165,7 @@ class Method(ABC):
 def ground(head: Head, examples: Examples, *, exact: bool = True) -> Predictions:
     """Predict for all examples. Exact means float32, whose rounding cannot tip a close call as bfloat16's can."""
     order = np.argsort(examples.photos, kind="stable")  # so that a photo's phrases share one encoding of it
-    samples = map(examples.sample, in_batches(order, examples.ROWS_AT_ONCE))
+    samples = map(examples.sample, in_batches(order, examples.rows_at_once))
     with nullcontext() if exact else fast_precision(examples.device):
         parts = [head.predict(examples, sample) for sample in samples]
     return type(parts[0]).join(parts).take(np.argsort(order))

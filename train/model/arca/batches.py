@@ -15,6 +15,8 @@ from arca.train.data.examples import EncodedRows, Examples, InputWidths, Sample
 from arca.train.model.arca.packing import WORD_MULTIPLE, pack, share_rows
 from arca.train.recipes import ArcaRecipe
 
+FEW_ANCHORS = 17
+
 
 class SharedRows(NamedTuple):
     """A grid in which short phrases share rows, so that attention computes little for padding."""
@@ -118,6 +120,11 @@ class AnchorExamples(Examples):
     def widths(self) -> InputWidths:
         anchors, _, _, _, _, _, *experts = (shape[-1] for shape in self.features.shapes)
         return InputWidths(self.word_vectors.shape[-1], anchors, tuple(experts))
+
+    @property
+    def rows_at_once(self) -> int:
+        """A light head spends a small batch's time between its operations. But memory grows with the anchors' pairs."""
+        return 512 if self.detections.classes.shape[1] <= FEW_ANCHORS else super().rows_at_once
 
     @property
     def waits_for_files(self) -> bool:

@@ -79,7 +79,7 @@ def retrieval_score(encode: Callable[[Batch], Encoding], examples: AnchorExample
     for gallery in range(galleries):
         batch = examples.batch(examples.sample(np.flatnonzero(examples.photos % galleries == gallery)))
         encoding = encode(batch)
-        for rows in in_batches(np.arange(len(batch.own_photo)), examples.ROWS_AT_ONCE):
+        for rows in in_batches(np.arange(len(batch.own_photo)), examples.rows_at_once):
             some = slice(rows[0], rows[-1] + 1)
             scores = fused_scores(encoding.phrases(some).across(), recipe).logsumexp(2)
             own = scores.gather(1, batch.own_photo[some, None])

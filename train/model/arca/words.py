@@ -29,7 +29,7 @@ def learn_lexicon(score: Callable[[Batch], Tensor], examples: AnchorExamples) ->
     if not rows.size:
         return None
     features, anchors = [], []
-    for some in in_batches(rows, examples.ROWS_AT_ONCE):
+    for some in in_batches(rows, examples.rows_at_once):
         batch = examples.batch(examples.sample(some))
         scores, classes = score(batch), batch.scenes.classes[batch.own_photo]
         anchors.append(scores.argmax(1, keepdim=True))

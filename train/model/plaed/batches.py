@@ -149,11 +149,13 @@ class CachedGrids(GridExamples):
 class LivePhotos(GridExamples):
     """Examples whose photos are opened, and augmented, for each batch."""
 
-    ROWS_AT_ONCE = 16
-
     texts: np.ndarray  # [B]
     open_photo: Callable[[int, int], Image.Image]
     augments: bool
+
+    @property
+    def rows_at_once(self) -> int:
+        return 16
 
     @property
     def waits_for_files(self) -> bool:
