@@ -99,4 +99,4 @@ def test_phase_two_needs_no_model_library(scene_cache, grid_cache, tmp_path):
         ["label", run, "--out", run / "l"],
     )
     unwanted = {"transformers", "timm", "spacy", "torchvision", "huggingface_hub", "tokenizers", "zarr", "skimage"}
-    assert not modules_loaded_by(*commands) & unwanted
+    assert not modules_loaded_by(*commands) & {*unwanted, "torch._dynamo"}

@@ -154,9 +154,7 @@ class Fit:
             raise ArcaError(f"Rank {ranks.rank} would fit another run than rank 0. Here,{listing(found)}")
         rate_share = self.record.started_from.rate_share if self.record.started_from else 1
         with self._own_random_numbers():
-            trainer = Trainer(self.model.to(self.examples.device), self.examples, ranks, quiet)
-            for group in trainer.optimizer.param_groups:
-                group["share_of_rate"] *= rate_share
+            trainer = Trainer(self.model.to(self.examples.device), self.examples, ranks, quiet, rate_share)
             if ranks.leads:
                 with Run.claim(out, self.record, self.photos):
                     lead(trainer, RunInProgress(out, self.cache), on_epoch)

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -19,10 +20,10 @@ from arca.train.data.examples import Examples, in_batches
 from arca.train.gradients import average
 from arca.train.made_phrases.lexicon import Lexicon
 from arca.train.model.interface import Head
+from arca.train.optimizer import AdamW
 from arca.train.recipes import Recipe
 from arca.train.runs import host_copy
 
-BETAS = (0.9, 0.98)
 CHECK_STEPS = 200  # between looks at the loss, each of which waits for the device
 WARMUP_START = 0.1  # of the peak learning rate
 
@@ -38,12 +39,16 @@ def learning_rate(recipe: Recipe, epochs_done: float) -> float:
 class Trainer:
     """A head with its optimiser and its examples, which trains an epoch at a time."""
 
-    def __init__(self, model: Head, examples: Examples, ranks: Ranks = ALONE, quiet: bool = False) -> None:
+    def __init__(
+        self, model: Head, examples: Examples, ranks: Ranks = ALONE, quiet: bool = False, rate_share: float = 1
+    ) -> None:
+        """`rate_share` scales the recipe's learning rate."""
         reuse_freed_memory()
         self.model, self.recipe, self.examples, self.ranks = model, model.recipe, examples, ranks
         self.bar_options = {"disable": True} if quiet else ranks.bar_options
         weight_decay = self.recipe.weight_decay_for(len(examples))
-        self.optimizer = torch.optim.AdamW(model.parameter_groups(), betas=BETAS, weight_decay=weight_decay, fused=True)
+        self.optimizer = AdamW(model.parameter_groups(), weight_decay, self.recipe.max_gradient_norm)
+        self.rate_share = rate_share
 
     def train_epoch(self, epoch: int) -> dict[str, float]:
         """Pass over every row once, counting epochs from 1. Returns the mean losses and the speed."""
@@ -83,16 +88,10 @@ class Trainer:
         """Take one optimiser step, and return the terms of its loss."""
         with fast_precision(self.examples.device):
             terms = self.model.losses(share, whole, self.ranks, epochs_done / self.recipe.epochs)
-        self.optimizer.zero_grad()
+        self.optimizer.forget_gradients()
         torch.stack(list(terms.values())).sum().backward()
-        gradients = [each.grad for each in self.model.parameters() if each.grad is not None]
-        average(self.ranks, gradients)
-        # Clipping. The fused step divides the gradients by this as it reads them, as it does for torch's GradScaler.
-        excess = torch.nn.utils.get_total_norm(gradients) / self.recipe.max_gradient_norm
-        self.optimizer.grad_scale = excess.clamp(min=1)  # type: ignore[attr-defined]
-        for group in self.optimizer.param_groups:
-            group["lr"] = group["share_of_rate"] * learning_rate(self.recipe, epochs_done)
-        self.optimizer.step()
+        average(self.ranks, self.optimizer.gradients())
+        self.optimizer.step(self.rate_share * learning_rate(self.recipe, epochs_done))
         return terms
 
     def _require_finite(self, sums: dict[str, Tensor], epoch: int) -> None:
@@ -107,30 +106,20 @@ class Trainer:
     def state(self) -> dict[str, Tensor]:
         """Copy all that resuming needs, as flat tensors on the host."""
         state = {f"model.{name}": tensor for name, tensor in self.model.state_dict().items()}
-        for index, moments in self.optimizer.state_dict()["state"].items():
-            state |= {f"optimizer.{index}.{name}": tensor for name, tensor in moments.items()}
+        state |= {f"optimizer.{name}": tensor for name, tensor in self.optimizer.state_dict().items()}
         if speaker := self.examples.speaker:
             state |= {f"lexicon.{name}": torch.from_numpy(array) for name, array in speaker.lexicon.to_arrays().items()}
         return host_copy(state)
 
     def restore(self, state: dict[str, Tensor]) -> None:
-        weights, lexicon, optimizer = {}, {}, self.optimizer.state_dict()
+        parts = defaultdict[str, dict[str, Tensor]](dict)
         for key, tensor in state.items():
             owner, name = key.split(".", 1)
-            if owner == "model":
-                weights[name] = tensor
-            elif owner == "lexicon":
-                lexicon[name] = tensor.numpy()
-            else:
-                index, name = name.split(".")
-                optimizer["state"].setdefault(int(index), {})[name] = tensor
-        if self.examples.speaker:
-            self.examples.speaker.learn(Lexicon.from_arrays(**lexicon))
-        self.model.load_state_dict(weights)
-        self.optimizer.load_state_dict(optimizer)
-        for parameter, moments in self.optimizer.state.items():  # the fused step assumes the parameter's own layout
-            for name in ("exp_avg", "exp_avg_sq"):
-                moments[name] = torch.empty_like(parameter).copy_(moments[name])
+            parts[owner][name] = tensor
+        self.model.load_state_dict(parts["model"])
+        self.optimizer.load_state_dict(parts["optimizer"])
+        if speaker := self.examples.speaker:
+            speaker.learn(Lexicon.from_arrays(**{name: tensor.numpy() for name, tensor in parts["lexicon"].items()}))
 
 
 def _one_ahead(steps: Iterator[Any]) -> Iterator[Any]:

@@ -35,7 +35,7 @@ def importing() -> Iterator[None]:
 def skip_last_collection() -> None:
     """Call this at exit, or else Python searches all of torch for garbage, for half a second.
 
-    PyTorch's optimisers import triton, which would report all that is left uncollected as a leak.
+    PyTorch's compiler imports triton, which would report all that is left uncollected as a leak.
     """
     if "triton" not in sys.modules:
         gc.freeze()

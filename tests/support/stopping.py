@@ -40,9 +40,15 @@ def before_renaming(pattern, action):
 
 
 def after_each_step(action):
-    from torch.optim.optimizer import register_optimizer_step_post_hook
+    from arca.train.optimizer import AdamW
 
-    register_optimizer_step_post_hook(lambda *_: action())
+    step = AdamW.step
+
+    def watched(*arguments):
+        step(*arguments)
+        action()
+
+    AdamW.step = watched
 
 
 def run_command(arguments, point, count, how, constants):

@@ -14,7 +14,7 @@ import scenes
 from arca.cache import Cache
 from arca.extract.runtime.devices import fast_precision
 from arca.train.data.examples import EncodedRows, InputWidths
-from arca.train.loop import BETAS, Trainer
+from arca.train.loop import Trainer
 from arca.train.made_phrases import speaker_for
 from arca.train.model import RelationEncoder, pair_geometry
 from arca.train.model.arca.batches import AnchorExamples, Targets
@@ -24,6 +24,7 @@ from arca.train.model.arca.losses import arca_losses
 from arca.train.model.arca.lstm import Lstm
 from arca.train.model.arca.packing import EMPTY, TOKEN_MULTIPLE, pack, share_rows
 from arca.train.model.layers import Dropout
+from arca.train.optimizer import BETAS
 from arca.train.recipes import RECIPES
 
 ROWS = np.array([2, 1, 0, 5, 9, 6, 11, 13, 15, 17])  # phrases of two lengths; rows 0 and 1 share a photo
@@ -186,5 +187,5 @@ def test_gradients_are_clipped_as_by_torchs_own_function(scene_cache, limit):
     assert 0.01 < torch.nn.utils.clip_grad_norm_(reference.parameters(), limit) < 1e6
     trainer = Trainer(model, examples)
     trainer.learn(batch, batch, epochs_done=0)
-    means = [trainer.optimizer.state[each]["exp_avg"] / (1 - BETAS[0]) for each in model.parameters()]
+    means = [trainer.optimizer.moments[each].exp_avg / (1 - BETAS[0]) for each in model.parameters()]
     assert_close(means, [each.grad for each in reference.parameters()], rtol=1e-3, atol=1e-7)

@@ -18,6 +18,7 @@ from arca.extract.runtime.devices import fast_precision
 from arca.extract.runtime.ranks import Ranks
 from arca.train.data.examples import EncodedRows, Examples, InputWidths, Sample, in_batches
 from arca.train.made_phrases.lexicon import Lexicon
+from arca.train.optimizer import ParameterGroup
 from arca.train.recipes import Recipe
 
 if TYPE_CHECKING:
@@ -77,8 +78,7 @@ class Head(nn.Module, ABC):
     def predict(self, examples: Any, sample: Sample) -> Predictions: ...
 
     @abstractmethod
-    def parameter_groups(self) -> list[dict[str, Any]]:
-        """List the optimiser's groups, each with its `share_of_rate` of the learning rate."""
+    def parameter_groups(self) -> list[ParameterGroup]: ...
 
     def measure(self, examples: Any) -> None:
         """Take from the train examples any statistics that the head keeps beside its weights."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -28,6 +28,7 @@ from arca.train.model.arca.similarities import Encoding
 from arca.train.model.arca.text import TextEncoder
 from arca.train.model.arca.words import learn_lexicon
 from arca.train.model.interface import Head
+from arca.train.optimizer import ParameterGroup
 from arca.train.recipes import ArcaRecipe
 
 if TYPE_CHECKING:
@@ -122,11 +123,11 @@ class Arca(Head):
         if self.matcher:
             self.matcher.measure(examples.detections, examples.photo_sizes)
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
+    def parameter_groups(self) -> list[ParameterGroup]:
         """An extension's parameters do not decay, as the default's strong decay was not chosen for them."""
         own = [each for name, each in self.named_parameters() if not name.startswith("extension.")]
         users = list(self.extension.parameters()) if self.extension else []
-        return [{"params": own, "share_of_rate": 1.0}, {"params": users, "share_of_rate": 1.0, "weight_decay": 0}]
+        return [ParameterGroup(own), ParameterGroup(users, decays=False)]
 
     def learns_lexicon_before(self, epoch: int) -> bool:
         return self.recipe.learned_words and epoch == 1 + math.ceil(LEXICON_SHARE * self.recipe.epochs)

@@ -18,6 +18,7 @@ from arca.train.model.plaed.decoder import TwoStageDecoder
 from arca.train.model.plaed.focus import Focus, agreement, commit
 from arca.train.model.plaed.gate import SemanticGate
 from arca.train.model.plaed.losses import plaed_losses
+from arca.train.optimizer import ParameterGroup
 from arca.train.recipes import PlaedRecipe
 
 if TYPE_CHECKING:
@@ -71,12 +72,12 @@ class Plaed(Head):
         boxes_xyxy = fit_into_photo(output.boxes_xyxy.cpu().numpy() * np.tile(sizes, 2), sizes)
         return Predictions.of_best_guesses(boxes_xyxy[:, None], output.confidence.cpu().numpy()[:, None])
 
-    def parameter_groups(self) -> list[dict[str, Any]]:
+    def parameter_groups(self) -> list[ParameterGroup]:
         own = [each for name, each in self.named_parameters() if not name.startswith("backbones.")]
-        groups = [{"params": own, "share_of_rate": 1.0}]
+        groups = [ParameterGroup(own)]
         if self.backbones:
             share = self.recipe.backbone_learning_rate / self.recipe.learning_rate
-            groups.append({"params": list(self.backbones.parameters()), "share_of_rate": share})
+            groups.append(ParameterGroup(list(self.backbones.parameters()), share))
         return groups
 
     def _boxes(self, tokens: Tensor) -> Tensor:
