@@ -30,20 +30,20 @@ class Recurrence(torch.autograd.Function):
 
     @staticmethod
     def forward(context: Any, of_words: Tensor, words: Tensor, weights: Tensor, step_sizes: list[int]) -> Tensor:
-        gates = of_words.index_select(0, words)
-        states, cells, earlier_states, earlier_cells = gates.new_zeros(4, len(gates), weights.shape[1])
-        h = c = states[:0]
-        columns = gates, states, cells, earlier_states, earlier_cells
-        for step, state, cell, last_state, last_cell in zip(*(each.split(step_sizes) for each in columns), strict=True):
-            if len(h):  # shorter phrases have ended
-                step.addmm_(last_state.copy_(h[: len(step)]), weights.T)
-                last_cell.copy_(c[: len(step)])
-            i, f, g, o = step.chunk(4, 1)
-            c = torch.addcmul(f.sigmoid_() * last_cell, i.sigmoid_(), g.tanh_(), out=cell)
-            h = torch.mul(o.sigmoid_(), c.tanh(), out=state)
-        context.save_for_backward(gates, cells, earlier_states, earlier_cells, words, weights)
+        gates, transposed = of_words.index_select(0, words), weights.T.contiguous()
+        states, cells = (gates.new_empty(len(gates), weights.shape[1]) for _ in range(2))
+        columns = (each.split(step_sizes) for each in (gates, *gates.chunk(4, 1), states, cells))
+        earlier = _earlier(states, step_sizes), _earlier(cells, step_sizes)
+        for number, (step, i, f, g, o, h, c, last_h, last_c) in enumerate(zip(*columns, *earlier, strict=True)):
+            if number:
+                step.addmm_(last_h, transposed)
+            candidate = g.tanh()
+            step.sigmoid_()  # One pass over whole rows is faster than three over their parts.
+            torch.addcmul(f * last_c, i, g.copy_(candidate), out=c)
+            torch.mul(o, c.tanh(), out=h)
+        context.save_for_backward(gates, cells, *map(torch.cat, earlier), words, weights)
         context.step_sizes, context.word_count = step_sizes, len(of_words)
-        return states.clone()
+        return states
 
     @staticmethod
     def backward(context: Any, of_states: Tensor) -> tuple[Tensor, None, Tensor, None]:
@@ -51,8 +51,11 @@ class Recurrence(torch.autograd.Function):
         (i, f, g, o), squashed = gates.chunk(4, 1), cells.tanh()
         through_sigmoid, through_tanh = torch.ops.aten.sigmoid_backward, torch.ops.aten.tanh_backward
         # These are the derivatives of the cell by i, f and g, and of the state by o. The steps scale them in place.
-        slopes = through_sigmoid(g, i), through_sigmoid(earlier_cells, f), through_tanh(i, g)
-        of_gates = torch.stack([*slopes, through_sigmoid(squashed, o)], 1)
+        of_gates = torch.empty_like(gates).unflatten(1, (4, -1))
+        through_sigmoid(g, i, grad_input=of_gates[:, 0])
+        through_sigmoid(earlier_cells, f, grad_input=of_gates[:, 1])
+        through_tanh(i, g, grad_input=of_gates[:, 2])
+        through_sigmoid(squashed, o, grad_input=of_gates[:, 3])
         columns = of_gates, of_states.clone(), through_tanh(o, squashed), f
         later_gates, later_cell = gates[:0], cells[:0]
         steps = list(zip(*(each.split(context.step_sizes) for each in columns), strict=True))
@@ -64,4 +67,11 @@ class Recurrence(torch.autograd.Function):
             later_gates, later_cell = of_step.flatten(1), of_cell.mul_(forget)
         of_gates = of_gates.flatten(1)
         of_words = torch.zeros(context.word_count, of_gates.shape[1]).index_add_(0, words, of_gates.float())
-        return of_words, None, of_gates.T @ earlier_states, None
+        after_first = slice(context.step_sizes[0], None)
+        return of_words, None, of_gates[after_first].T @ earlier_states[after_first], None
+
+
+def _earlier(column: Tensor, step_sizes: list[int]) -> list[Tensor]:
+    """Give each step a view of a packed [T, D] column at the tokens before its own. The first step gets zeros."""
+    steps = column.split(step_sizes)
+    return [torch.zeros_like(steps[0]), *(step[:size] for step, size in zip(steps, step_sizes[1:], strict=False))]

@@ -88,12 +88,13 @@ class Matcher(nn.Module):
         self, states: Tensor, sentences: Tensor, phrases: Phrases, anchors: Tensor, scenes: SceneFeatures
     ) -> Judgements:
         """Judge from the tokens' states z [T, D], the sentences s [B, D] and the anchors â [P, K, D]."""
-        is_padding = ~phrases.mask[..., None]
-        of_words = lay_out(self.of_words(states).float(), phrases.slots, phrases.mask)
-        weights = of_words[..., :3].masked_fill(is_padding, -torch.inf).softmax(1)
-        subject, landmark, count = (weighted_sum(states, each, phrases.slots) for each in weights.unbind(2))
-        votes = pad(of_words[..., 3:].masked_fill(is_padding, 0), (0, 0, 0, LOOKAHEAD))
-        joints = votes.unfold(1, 1 + LOOKAHEAD, 1).diagonal(dim1=2, dim2=3).sum(2)  # word t + n casts its vote n
+        mask, length = phrases.mask[:, None], phrases.mask.shape[1]
+        affinities, votes = lay_out(self.of_words(states).float(), phrases.slots, phrases.mask).mT.tensor_split([3], 1)
+        weights = affinities.where(mask, -torch.inf).softmax(2)
+        subject, landmark, count = (weighted_sum(states, each, phrases.slots) for each in weights.unbind(1))
+        votes = pad(votes * mask, (0, LOOKAHEAD))
+        # On a joint at t, the word at t + n casts its vote n.
+        joints = torch.stack([each[:, n : n + length] for n, each in enumerate(votes.unbind(1))]).sum(0)
         return Judgements(
             queries=self.query(torch.cat([subject, sentences], 1)),
             subjects=self.name(subject).float(),
