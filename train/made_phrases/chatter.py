@@ -12,6 +12,7 @@ from arca.train.made_phrases.claims import NOTHING
 from arca.train.made_phrases.phrasebook import Phrasebook, join, only, sometimes
 
 REQUEST_SHARE, FILLER_SHARE = 0.08, 0.25  # of the phrases
+REQUEST_BATCHES = 0.3  # Requests gather in this share of the batches, as the LSTM waits for a batch's longest phrase.
 TYPO_SHARE = 0.03  # of the words that have misspellings
 REQUEST_PARTS = (0.4, 0.5, 0.7, 1)  # the share of requests that have each of `wordings.REQUEST`
 # The entries of the phrasebook. The request's other parts follow.
@@ -67,7 +68,8 @@ class Chatter:
         Returns the tokens, and [B, 3] where the subject begins, where it ends, and where `more` begins.
         """
         count = len(subject)
-        is_request = sometimes(self.request_share, count, random)
+        has_requests = random.random() < REQUEST_BATCHES
+        is_request = sometimes(has_requests * self.request_share / REQUEST_BATCHES, count, random)
         request = [self._draw(REQUEST + part, share * is_request, random) for part, share in enumerate(REQUEST_PARTS)]
         aside, filler = self._fillers(8, 0.5 * is_request, random), self._fillers(2, np.full(count, 0.75), random)
         place = np.where(sometimes(FILLER_SHARE, count, random), random.integers(3, size=count), NOTHING)

@@ -76,11 +76,9 @@ class Lexicon(NamedTuple):
         truths = self.truths[photos, :, anchors] / LEVELS
         return draw(truths * (truths > PLAINLY) * np.sqrt(self.shares), 1, random)[:, 0]
 
-    def truth(self, photos: np.ndarray, words: np.ndarray, anchors: np.ndarray) -> np.ndarray:
-        """Give how true each word is of one anchor of one photo; 1 for NOTHING."""
-        truths, is_said = np.ones(len(words), np.float32), words != NOTHING
-        truths[is_said] = self.truths[photos[is_said], words[is_said], anchors[is_said]] / LEVELS
-        return truths
+    def truth(self, photos: np.ndarray, words: np.ndarray) -> np.ndarray:
+        """Give [B, K] how true each word is of each anchor of its photo."""
+        return self.truths[photos, words] / np.float32(LEVELS)
 
     def evidence(self, photos: np.ndarray, words: np.ndarray) -> np.ndarray:
         """Give the log-likelihood [B, K] that each word is said of each anchor of its photo; 0 for NOTHING."""

@@ -1,5 +1,7 @@
 """Working out by rule what made phrases mean, which is what the head is taught."""
 
+import math
+
 import numpy as np
 
 from arca.extract.fuzzy import above
@@ -45,30 +47,25 @@ class Listener:
         Most other photos lack its class. Those that have it mostly make it false in one fact.
         """
         is_named = _is_named(message.classes[:, None, None], self.classes)
-        rows, photos, anchors = np.nonzero(is_named)
-        truths = self._claim_holds(message.main[rows], message.landmark_classes[rows], photos, anchors)
-        truths *= self._claim_holds(message.extra[rows], message.landmark_classes[rows], photos, anchors)
-        truths *= self.lexicon.truth(self.photos[photos], message.learned[rows], anchors) ** WORD_POWER
-        holds = np.zeros(is_named.shape, np.float32)
-        holds[is_named] = truths
+        holds, is_there = is_named.astype(np.float32), is_named.any(2)
+        for columns in (message.main, message.extra):  # Only an absolute claim can be false of what is named.
+            rows, photos = np.nonzero(is_there & self.claims.is_absolute[columns, None])
+            holds[rows, photos] *= self._claim_holds(columns[rows], message.landmark_classes[rows], photos)
+        rows, photos = np.nonzero(is_there & (message.learned[:, None] != NOTHING))
+        holds[rows, photos] *= self.lexicon.truth(self.photos[photos], message.learned[rows]) ** WORD_POWER
         return holds
 
-    def _claim_holds(
-        self, columns: np.ndarray, landmark_classes: np.ndarray, photos: np.ndarray, anchors: np.ndarray
-    ) -> np.ndarray:
-        """Give the truth of each claim about one anchor. A relation may hold to any thing of its landmark's class."""
+    def _claim_holds(self, columns: np.ndarray, landmark_classes: np.ndarray, photos: np.ndarray) -> np.ndarray:
+        """Give [B, K] each claim's truth in one photo. A relation may hold to any thing of its landmark's class."""
         evidence, landmarks = self.described.evidence, self.claims.landmarks[columns]
-        steps = evidence[photos, columns, anchors]
-        related = np.flatnonzero(landmarks != NOTHING)
-        to_each = (columns - landmarks)[related, None] + np.arange(self.classes.shape[1])
-        is_landmark = self.classes[photos[related]] == landmark_classes[related, None]
-        steps[related] = evidence[photos[related, None], to_each, anchors[related, None]].min(
-            1, where=is_landmark, initial=np.iinfo(steps.dtype).max
-        )
-        truths = above(
-            np.float32(EVIDENCE_STEP) * steps / self.claims.trust[columns], float(np.log(ENOUGH_TRUTH)), SOFTNESS
-        )
-        return np.where(self.claims.is_absolute[columns], MISHEARD + (1 - MISHEARD) * truths, 1)
+        steps, is_relation = evidence[photos, columns], landmarks != NOTHING
+        steps[is_relation] = np.iinfo(steps.dtype).max
+        rows, candidates = np.nonzero(is_relation[:, None] & (self.classes[photos] == landmark_classes[:, None]))
+        to_each = evidence[photos[rows], (columns - landmarks)[rows] + candidates]
+        with_landmark, firsts = np.unique(rows, return_index=True)
+        steps[with_landmark] = np.minimum.reduceat(to_each, firsts)  # the truest of each claim's candidates
+        log_truths = steps * (EVIDENCE_STEP / self.claims.trust[columns, None])
+        return MISHEARD + (1 - MISHEARD) * above(log_truths, math.log(ENOUGH_TRUTH), SOFTNESS)
 
     def _own_photo(self, message: Message) -> np.ndarray:
         return np.arange(len(self.photos)).repeat(len(message.classes) // len(self.photos))
