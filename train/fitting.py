@@ -108,13 +108,14 @@ class Fit:
         if folder:  # or else scoring them would fail, an epoch from now
             require_present(cache.photos_of(val_rows(cache, recipe))[0], folder)
         speaker = speaker_for(cache, rows, encoded.anchors, recipe)
-        if not speaker and not rows.has_phrase.any():
+        has_phrases = bool(rows.has_phrase.any())
+        if not (speaker or has_phrases):
             raise ArcaError(
                 f"{cache.path} has no phrases, and none are made from detections. Extract with an annotation file, "
                 "or use a detector with classes and a recipe with made_phrases."
             )
         # The new photos are seen no more often than the start's were, or a few would be learned by heart.
-        recipe = recipe.for_rows(len(rows), start.record.recipe.epochs if start else MOST_EPOCHS)
+        recipe = recipe.for_rows(len(rows), start.record.recipe.epochs if start else MOST_EPOCHS, has_phrases)
         recipe = recipe.model_copy(update={} if speaker else {"made_phrases": 0})
         self.examples = replace(method.examples(encoded, vocabulary, device, supervision.targets), speaker=speaker)
         self.photos = TrainPhotos(encoded.photos.ids.tolist(), encoded.photos.fingerprints)

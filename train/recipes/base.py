@@ -22,6 +22,7 @@ from arca.cache.records import Record
 
 NOT_SETTINGS = {"model", "extension"}
 MOST_EPOCHS = 100  # that `epochs = 0` chooses
+LONGER_WITHOUT_PHRASES = 1.5  # Made phrases never repeat, so a fit on them alone gains from more steps.
 
 
 def _split_names(names: Any) -> Any:
@@ -90,9 +91,10 @@ class Recipe(Record):
         values = self.model_dump(mode="json", exclude=NOT_SETTINGS) | self.extension
         return {key: value for key, value in values.items() if value is not None}
 
-    def for_rows(self, rows: int, most_epochs: int = MOST_EPOCHS) -> Self:
+    def for_rows(self, rows: int, most_epochs: int = MOST_EPOCHS, has_phrases: bool = True) -> Self:
         """Replace `epochs = 0` by a number. A small data set needs more of them, to make enough steps."""
-        enough = math.ceil(self.auto_steps / math.ceil(rows / self.batch_size))
+        steps = self.auto_steps * (1 if has_phrases else LONGER_WITHOUT_PHRASES)
+        enough = math.ceil(steps / math.ceil(rows / self.batch_size))
         return self.model_copy(update={"epochs": self.epochs or max(min(enough, most_epochs), self.fewest_epochs)})
 
     def weight_decay_for(self, rows: int) -> float:
