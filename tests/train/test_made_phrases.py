@@ -40,9 +40,19 @@ def test_photos_alone_give_a_working_grounder(tmp_path):
     assert score_splits(run)["splits"]["val"]["by_dataset"]["attribute"]["accuracy"] >= 90
 
 
+@pytest.mark.parametrize(("has_phrases", "epochs"), [(True, 3), (False, 6)])
+def test_a_fit_from_photos_alone_takes_twice_the_steps(tmp_path, has_phrases, epochs):
+    drawn = scenes.generate(train=8, val=2)
+    cache = scenes.write_cache(tmp_path / "cache", drawn if has_phrases else retold(drawn, None))
+    run = fit(
+        cache, out=tmp_path / "run", settings=scenes.SMALL | {"auto_steps": 3, "fewest_epochs": 1, "batch_size": 99}
+    )
+    assert Run(run).record.recipe.epochs == epochs
+
+
 def test_a_bare_folder_goes_through_the_commands(arca, project):
     cache, run = project.extract(annotations=[]), project.root / "run"
-    assert "0 phrases, 12 made phrases" in arca("fit", cache, "--out", run, "--epochs", 2).stderr
+    assert "0 phrases, 10 made phrases" in arca("fit", cache, "--out", run, "--epochs", 2).stderr
     assert score_splits(run, project.extract())["splits"]["val"]["expressions"] == 4
 
 
@@ -60,7 +70,7 @@ def test_none_are_made_without_classes(arca, tmp_path):
 @pytest.mark.parametrize("text", ["zebra", "parked motorcycle", "cup in der Mitte"])
 def test_they_are_made_whatever_the_phrases_look_like(tmp_path, text):
     cache = scenes.write_cache(tmp_path / "cache", retold(scenes.generate(train=4, val=0), text))
-    assert Run(fit(cache, out=tmp_path / "run", epochs=1)).record.recipe.made_phrases == 12
+    assert Run(fit(cache, out=tmp_path / "run", epochs=1)).record.recipe.made_phrases == 10
 
 
 def said_on(path):

@@ -47,13 +47,13 @@ def test_a_name_may_end_in_a_plus(text, names):
     assert resolve_recipe("paper", settings={"datasets": text}).datasets == names
 
 
-@pytest.mark.parametrize(("rows", "epochs"), [(100, 100), (640, 44), (120_000, 10)])
+@pytest.mark.parametrize(("rows", "epochs"), [(100, 100), (640, 40), (120_000, 10)])
 def test_a_small_data_set_gets_more_epochs_unless_told(rows, epochs):
     assert RECIPES["default"].for_rows(rows).epochs == epochs
     assert RECIPES["default"].changed({"epochs": 3}).for_rows(rows).epochs == 3
 
 
-@pytest.mark.parametrize(("rows", "epochs", "decay"), [(40, 100, 1), (2368, 12, 1), (120_000, 10, 0.032)])
+@pytest.mark.parametrize(("rows", "epochs", "decay"), [(40, 100, 1), (2368, 11, 1), (120_000, 10, 0.032)])
 def test_the_default_suits_its_length_and_its_decay_to_the_data(rows, epochs, decay):
     recipe = RECIPES["default"].for_rows(rows)
     assert (recipe.epochs, recipe.weight_decay_for(rows)) == (epochs, pytest.approx(decay))

@@ -20,7 +20,7 @@ logger = logging.getLogger(__name__)
 AnyRecipe = ArcaRecipe | PlaedRecipe
 
 DEFAULT = ArcaRecipe(
-    made_phrases=12,
+    made_phrases=10,
     learned_words=True,
     matches=True,
     width=160,
@@ -42,7 +42,7 @@ DEFAULT = ArcaRecipe(
     joint_contrast=True,
     known_anchor_weight=30,
     epochs=0,
-    auto_steps=880,
+    auto_steps=800,
     batch_size=32,
     learning_rate=4e-3,
     warmup_epochs=1.0,

@@ -22,7 +22,7 @@ from arca.cache.records import Record
 
 NOT_SETTINGS = {"model", "extension"}
 MOST_EPOCHS = 100  # that `epochs = 0` chooses
-LONGER_WITHOUT_PHRASES = 1.5  # Made phrases never repeat, so a fit on them alone gains from more steps.
+LONGER_WITHOUT_PHRASES = 2  # Made phrases never repeat, so a fit on them alone gains from more steps.
 
 
 def _split_names(names: Any) -> Any:
