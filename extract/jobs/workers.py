@@ -4,18 +4,16 @@ If it lacks nothing, no model is loaded.
 """
 
 import logging
-import sys
 import time
 from collections import defaultdict, deque
 from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 from tqdm import tqdm
 
 from arca.cache.errors import ArcaError
@@ -30,6 +28,7 @@ from arca.extract.jobs.planning import Job, SpaceEstimate, plan
 from arca.extract.photos.decoding import UnreadablePhotoError, load_surveyed
 from arca.extract.runtime.machine import Cores, device_name, reuse_freed_memory
 from arca.extract.runtime.ranks import Ranks
+from arca.extract.runtime.threads import LIMITS
 
 logger = logging.getLogger(__name__)
 
@@ -191,15 +190,12 @@ def _run(job: Job, encoder: PhotoEncoder, folder: Path) -> JobResult:
 @contextmanager
 def worker_pool(cores: Cores) -> Iterator[ThreadPoolExecutor]:
     """Start a thread for each worker, and keep each to its share of the cores."""
-    with ExitStack() as stack:
-        # Left alone, NumPy and torch would each spread every worker's arithmetic over all cores.
-        if torch := sys.modules.get("torch"):  # threads that start from now on inherit its setting
-            stack.callback(torch.set_num_threads, torch.get_num_threads())
-            torch.set_num_threads(cores.threads)
-        stack.enter_context(threadpool_limits(1, user_api="blas"))
+    with LIMITS.of(cores.threads):
         pool = ThreadPoolExecutor(cores.workers)
-        stack.callback(pool.shutdown, cancel_futures=True)
-        yield pool
+        try:
+            yield pool
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 def on_all_cores[Task, Result](work: Callable[[Task], Result], jobs: Iterable[Task], cores: Cores) -> Generator[Result]:
