@@ -103,9 +103,10 @@ class Grounder:
 
         A photo that cannot be read gives its error in place of a result, so that the others go on.
         """
-        if not (is_many(photos) and phrases):
+        texts = [phrases] if isinstance(phrases, str) else list(phrases)
+        if not (is_many(photos) and texts):
             raise ArcaError("Give an iterable of photos, and at least one phrase.")
-        encoded_phrases = self._encode_phrases([phrases] if isinstance(phrases, str) else list(phrases))
+        encoded_phrases = self._encode_phrases(texts)
         self._encode_phrases.warn_of_cuts(encoded_phrases.texts)
         self._encoder(self._for_many)
 

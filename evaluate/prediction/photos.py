@@ -3,6 +3,7 @@
 import os
 import threading
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -108,8 +109,9 @@ def _whole(file: IO[bytes]) -> bytes:
     """Read an open file from its start if it can go there, as Pillow does."""
     if hasattr(file, "encoding"):
         raise ValueError('it is open as text; open it with "rb"')
-    if hasattr(file, "seekable") and file.seekable():
-        file.seek(0)
+    with suppress(AttributeError):  # Not every file can say, such as a member of a streamed tar archive.
+        if file.seekable():
+            file.seek(0)
     return bytes(file.read())
 
 
