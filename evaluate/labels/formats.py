@@ -19,7 +19,7 @@ from arca.evaluate.labels.content import Label, LabelledBox, Labels
 from arca.evaluate.labels.files import publishing
 from arca.evaluate.labels.yolo import write_yolo
 from arca.evaluate.prediction.masks import area_of
-from arca.extract.annotations.corrections import ATTRIBUTES
+from arca.extract.annotations.corrections import ATTRIBUTES, DESCRIPTION
 from arca.extract.annotations.spreadsheets import FORMULA
 
 
@@ -91,7 +91,7 @@ def _write_coco(file: IO[bytes], labels: Labels) -> None:
             for n, (label, box) in enumerate(boxes, 1)
         ),
     }
-    file.write(b'{"info": {"description": "Boxes predicted by arca"}')
+    file.write(b'{"info": ' + json.dumps({"description": DESCRIPTION}).encode())
     for key, entries in lists.items():
         file.write(f',\n"{key}": '.encode())
         _write_array(file, entries)

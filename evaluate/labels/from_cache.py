@@ -16,12 +16,13 @@ from arca.evaluate.labels.content import Label, LabelledBox, Labels
 from arca.evaluate.labels.destination import Destination
 from arca.evaluate.prediction.outlining import open_segmenter, outline_in_cache
 from arca.evaluate.prediction.results import Grounding, to_groundings
+from arca.extract.annotations.corrections import REFERENT
 from arca.extract.photos.decoding import require_present
 from arca.train.runs import Run
 
 logger = logging.getLogger(__name__)
 
-CLASSES = ("referent",)
+CLASSES = (REFERENT,)
 COLUMNS = ("image", "text", *"xywh", "split", "dataset", "score")
 
 

@@ -22,6 +22,8 @@ logger = logging.getLogger(__name__)
 
 
 ATTRIBUTES = ("text", "split", "dataset")  # a row's fields that COCO's layout keeps among a box's attributes
+DESCRIPTION = "Boxes predicted by arca"  # in the `info` of the COCO files that `label` writes
+REFERENT = "referent"  # their one class, unless the phrases are the classes
 
 DECIMALS_PIXELS = 0.11  # what rounding to a tenth of a pixel can move a corner by, as x plus width
 CONVENTION_PIXELS = 1.5  # and what counting from one, or clipping to the last pixel, can
@@ -34,7 +36,7 @@ def flattened(annotation: Fields) -> Fields:
     return annotation | (annotation.get("attributes") or {})
 
 
-def read_coco(path: Path, content: dict[str, list[Any]]) -> ParsedFile:
+def read_coco(path: Path, content: dict[str, Any]) -> ParsedFile:
     """Read COCO's layout with a phrase on each box, as `label` writes it.
 
     Each box makes a row, unless the phrases are the classes. Then each class on each photo does.
@@ -54,11 +56,13 @@ def read_coco(path: Path, content: dict[str, list[Any]]) -> ParsedFile:
     def of_box(box: Fields) -> Iterable[Fields]:
         return [shared_fields(box) | {"bbox": box["bbox"], "score": box.get("score"), **_outlines([box])}]
 
-    if {box["text"] == classes.get(box.get("category_id")) for box in boxes if box.get("text")} != {True}:
+    found_nothing = not boxes and REFERENT not in classes.values()  # Only `label`'s files come here without a box.
+    are_classes = {box["text"] == classes.get(box.get("category_id")) for box in boxes if box.get("text")} == {True}
+    if not (are_classes or found_nothing):
         return make_rows(path, numbered(boxes, "annotation"), of_box)
 
     # `label` asked every photo about every class. Of anyone else's file, that is not known.
-    is_predicted = any(box.get("score") is not None for box in boxes)
+    is_predicted = found_nothing or any(box.get("score") is not None for box in boxes)
     groups: dict[tuple[Any, Any], list[Fields]] = {key: [] for key in product(photos, classes if is_predicted else ())}
     for box in boxes:
         groups.setdefault((box["image_id"], box["category_id"]), []).append(box)

@@ -154,6 +154,8 @@ def _reader_for(path: Path, content: Any) -> Callable[[Path, Any], ParsedFile]:
             return published.read_mdetr
         case {"images": _, "annotations": list(rows)} if any("caption" in row and "bbox" not in row for row in rows):
             return published.read_coco_captions
+        case {"images": _, "annotations": [], "info": {"description": corrections.DESCRIPTION}}:
+            return corrections.read_coco
         case {"images": _, "annotations": []}:
             return lambda *_: ParsedFile([], [])
         case {"images": _, "annotations": boxes}:

@@ -2,19 +2,22 @@
 
 import json
 import shutil
+import tarfile
 import threading
 from io import BytesIO, StringIO
 from itertools import count, islice
 
 import numpy as np
 import pytest
+import torch
 import yaml
 from PIL import Image
+from threadpoolctl import threadpool_info, threadpool_limits
 
 from arca.cache import ArcaError
 from arca.cache.boxes import xywh_to_xyxy
 from arca.cache.folders import DiskFolder
-from arca.evaluate import Grounder, label
+from arca.evaluate import Grounder, label, score_splits
 from arca.evaluate.labels.journal import Journal
 from arca.evaluate.prediction.phrases import PhraseEncoder
 from arca.extract.annotations import read_annotations
@@ -139,6 +142,33 @@ def test_two_cores_work_at_once_and_give_the_same(run, grounder, monkeypatch):
     assert list(Grounder(run, many_photos=True).map(with_another_worker, frames, PHRASES)) == expected
 
 
+def test_photos_may_come_from_a_streamed_archive_and_phrases_from_an_array(grounder, photos, tmp_path):
+    archive = shutil.make_archive(tmp_path / "photos", "tar", photos)
+    with tarfile.open(archive, "r|") as members:
+        files = (members.extractfile(each) for each in members if each.isfile())
+        found = list(grounder.map(lambda _, groundings: boxes_of(groundings), files, np.array(PHRASES)))
+    assert found == [boxes_of(each) for each in grounder([photos / name for name in NAMES], PHRASES)]
+
+
+def test_overlapping_iterators_give_the_threads_back(grounder, photos):
+    def threads():
+        return torch.get_num_threads(), [
+            pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"
+        ]
+
+    paths, usual = [photos / name for name in NAMES], torch.get_num_threads()
+    list(grounder(paths[:1], "dog"))
+    with threadpool_limits(2, "blas"):
+        torch.set_num_threads(5)
+        before, first, second = threads(), grounder(paths, "dog"), grounder(paths, "cat")
+        next(first), next(second), first.close()
+        meanwhile = threads()
+        second.close()
+        after = threads()
+    torch.set_num_threads(usual)
+    assert after == before != meanwhile
+
+
 def test_an_error_comes_in_its_place(grounder, photos):
     def failing():
         yield photos / "0.png"
@@ -223,6 +253,14 @@ def test_our_own_formats_are_read_back_as_predictions(run, photos, tmp_path, gro
     assert [list(map(list, row.boxes)) for row in rows[:3]] == boxes_of(grounder(photos / "0.png", PHRASES))
     assert [(row.score, row.presence) for row in rows[:3]] == [(0.9, 0.95), (0, 0.1), (0.9, 0.95)]
     assert "ignoring" not in caplog.text
+
+
+def test_a_coco_file_in_which_nothing_was_found_says_so_of_each_photo(run, photos, tmp_path):
+    out = label(run, images=photos, phrases=PHRASES[1], out=tmp_path / "none.json", file_format="coco")
+    assert not json.loads(out.read_text())["annotations"]
+    truth = tmp_path / "val.jsonl"
+    truth.write_text("".join(json.dumps({"image": name, "text": PHRASES[1], "bboxes": []}) + "\n" for name in NAMES))
+    assert score_splits(out, truth)["splits"]["val"]["n_accuracy"] == 100
 
 
 def test_photos_without_a_match_are_negatives(run, photos, tmp_path):
