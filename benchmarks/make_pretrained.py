@@ -11,13 +11,12 @@ from commands import arca
 from data import extract, parser
 
 FOLDER = Path(__file__).parents[1] / "train" / "pretrained"
-LONGER = "--set=made_phrases=12", "--set=auto_steps=880"  # This head is fitted only once.
 
 if __name__ == "__main__":
     options = parser(__doc__).parse_args()
     extract(options, "--preset=default")
     with TemporaryDirectory() as scratch:
-        arca("fit", options.cache, "--out", scratch, *LONGER, "--device", options.device)
+        arca("fit", options.cache, "--out", scratch, "--device", options.device)
         run = Run(scratch)
         run.record.model_copy(update={"cache": ""}).write(FOLDER)
         for name in (METRICS, PHOTO_IDS, FINGERPRINTS):

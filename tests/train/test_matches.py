@@ -13,9 +13,7 @@ from arca.train.made_phrases.message import ALL
 from arca.train.model.arca.losses import arca_losses
 from arca.train.model.arca.match_losses import _of_given_phrases
 from arca.train.model.arca.matcher import RARELY, Judgements
-from arca.train.model.arca.matches import Answers, _with_best_among, answer, with_parts
-from arca.train.model.arca.prediction import rank_anchors
-from arca.train.model.arca.similarities import Similarities
+from arca.train.model.arca.matches import Answers, answer, with_parts
 from arca.train.model.interface import ground
 from arca.train.recipes import RECIPES
 
@@ -94,17 +92,6 @@ def test_each_part_of_a_conjunction_is_answered_on_its_own():
     assert asked == [(0, [5, 6]), (0, [7]), (0, [8]), (2, [9, 5]), (2, [9])]
     assert match_scores.numpy() == pytest.approx(np.array([[0.9, 0, 0.7, 0], [0, 0, 0, 0.5], [0, 0.8, 0, 0]]))
     assert presence.tolist() == pytest.approx([0.9, 0.55, 0.8])
-
-
-@pytest.mark.parametrize(("holds", "best"), [([YES, NO, NO, YES], 0), ([NO, NO, NO, YES], 3), ([NO] * 4, 0)])
-def test_a_match_that_is_likelier_than_a_choice_that_is_none_is_the_best_guess(examples, holds, best):
-    batch, answers = examples.batch(examples.sample(np.array([0]))), answered(examples, holds, count=ALL)
-    # The head is unsure of its choice.
-    unsure = answers.presence[:, None] * torch.tensor([[0.4, 0.3, 0.2, 0.1]])
-    answers = answers._replace(probabilities=_with_best_among(unsure, answers.match_scores))
-    columns = rank_anchors(Similarities(torch.tensor([[9.0, 3, 2, 1]]), None), batch, RECIPES["default"], answers)
-    assert torch.equal(columns["candidates_xyxy"][0, 0], batch.scenes.boxes_xyxy[0, best])
-    assert columns["probabilities"][0, 0] >= max(columns["match_scores"].max(), columns["probabilities"].max())
 
 
 @pytest.mark.parametrize(("recipe", "settings"), [("paper", {}), ("default", {"made_phrases": 0})])

@@ -124,10 +124,6 @@ def _places(scores: Tensor, boxes_xyxy: Tensor) -> Tensor:
 
 
 def _with_best_among(probabilities: Tensor, match_scores: Tensor) -> Tensor:
-    """Raise the best guess's probability to its match score, as any one of several targets is right.
-
-    If the best guess is no match, raise the best match's instead. That may make it the best guess.
-    """
+    """Raise the best guess's probability to its match score, as any one of several targets is right."""
     best = probabilities.argmax(1, keepdim=True)
-    raised = best.where(match_scores.gather(1, best) > 0, match_scores.argmax(1, keepdim=True))
-    return probabilities.scatter_reduce(1, raised, match_scores.gather(1, raised), "amax")
+    return probabilities.scatter_reduce(1, best, match_scores.gather(1, best), "amax")

@@ -24,7 +24,7 @@ GALLERY = 32  # photos at most, so that the cost of retrieval grows only linearl
 
 @dataclass(frozen=True)
 class RankedAnchors(Predictions):
-    """The candidates are a photo's anchors, the likeliest first."""
+    """The candidates are a photo's anchors, in the order of Eq. 15's scores."""
 
     classes: np.ndarray  # [B, K]
     partners: np.ndarray  # [B] the other candidate of the best one's strongest pair; UNRELATED without pairs
@@ -49,9 +49,6 @@ def rank_anchors(own: Similarities, batch: Batch, recipe: ArcaRecipe, answers: A
     """Order the [B, K] anchors of each phrase's own photo, as the columns of `RankedAnchors`."""
     scores = anchor_scores(own, recipe)
     ranking = anchor_ranking(scores, fused_scores(own, recipe))
-    if answers:  # A match can be likelier than Eq. 15's choice, as where a phrase is divided at "and".
-        by_probability = answers.probabilities.gather(1, ranking).argsort(dim=1, descending=True, stable=True)
-        ranking = ranking.gather(1, by_probability)
     in_order = batch.own_photo[:, None], ranking
     columns = {
         "candidates_xyxy": batch.scenes.boxes_xyxy[in_order],
